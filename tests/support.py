@@ -1,0 +1,63 @@
+"""Servers, workers and waits for the tests."""
+
+import asyncio
+import os
+import shutil
+import socket
+import subprocess
+from contextlib import asynccontextmanager, contextmanager
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def require(found, what):
+    """Skips for want of `what`, except in CI, which must run everything."""
+    if not found:
+        (pytest.fail if os.environ.get("WORKMEM_TEST_NO_SKIPS") else pytest.skip)(f"needs {what}")
+    return found
+
+
+@contextmanager
+def real_server(folder, port, *options):
+    program = require(shutil.which("redis-server") or shutil.which("valkey-server"), "redis-server on PATH")
+    command = [program, "--port", str(port), "--bind", "127.0.0.1", "--dir", folder, "--save", "", *options]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            assert any("Ready to accept" in line for line in server.stdout), "the server did not start"
+            yield f"redis://127.0.0.1:{port}"
+        finally:
+            server.kill()
+
+
+@asynccontextmanager
+async def running(*coroutines):
+    """Runs workers or coordinators beside the block, and fails if one of them did."""
+    tasks = [asyncio.ensure_future(coroutine) for coroutine in coroutines]
+    try:
+        yield
+    finally:
+        for task in tasks:
+            task.cancel()
+        for outcome in await asyncio.gather(*tasks, return_exceptions=True):
+            if isinstance(outcome, Exception):
+                raise outcome
+
+
+async def until(source, type, step_id=None, count=1):
+    """The `count`th event of this type from a task or a memory."""
+    async with asyncio.timeout(30):
+        async for event in source.events():
+            if event.type == type and step_id in (None, event.step_id):
+                count -= 1
+                if not count:
+                    return event
+    raise AssertionError(f"the task ended without {type}")

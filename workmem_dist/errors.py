@@ -1,0 +1,65 @@
+"""Every exception that the library raises, and the two that a handler may raise to steer retries."""
+
+from collections.abc import Sequence
+from typing import Any
+
+
+class WorkmemError(Exception):
+    """The base of everything that this library raises."""
+
+
+class Conflict(WorkmemError):
+    """The write was refused because the state is not what the caller assumed."""
+
+
+class LeaseLost(WorkmemError):
+    """This attempt no longer holds its step, so it can write nothing."""
+
+
+class TaskFailed(WorkmemError):
+    """The task failed or was cancelled. `outcome` holds what did finish."""
+
+    def __init__(self, message: str, outcome: Any = None) -> None:
+        super().__init__(message)
+        self.outcome = outcome
+
+
+class InvalidPlan(WorkmemError, ValueError):
+    """The plan was refused whole. `faults` lists every reason."""
+
+    def __init__(self, faults: str | Sequence[str]) -> None:
+        self.faults = [faults] if isinstance(faults, str) else list(faults)
+        super().__init__(self.faults)
+
+    def __str__(self) -> str:
+        if len(self.faults) == 1:
+            return self.faults[0]
+        return "\n- ".join([f"the plan has {len(self.faults)} faults:", *self.faults])
+
+
+class InvalidValue(WorkmemError, ValueError):
+    """A value, name or setting cannot be used as given."""
+
+
+class BudgetTooSmall(WorkmemError):
+    """The parts that a context must hold word for word do not fit its budget."""
+
+
+class NotFound(WorkmemError, LookupError):
+    """There is no such task, step, fact or ref."""
+
+
+class Unavailable(WorkmemError):
+    """Redis or the long-term store did not answer, or cannot take the write now."""
+
+
+class PermanentError(Exception):
+    """Raise this in a handler to fail the step without retries."""
+
+
+class Retry(Exception):
+    """Raise this in a handler to spend one retry and run again `after` seconds from now."""
+
+    def __init__(self, message: str = "the handler asked for a retry", *, after: float = 0) -> None:
+        super().__init__(message)
+        self.after = after

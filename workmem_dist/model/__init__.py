@@ -1,0 +1,1 @@
+"""Records, value encoding and plan checks. No I/O."""

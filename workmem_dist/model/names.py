@@ -1,0 +1,53 @@
+"""Checks on the names, texts and numbers that callers pass."""
+
+import math
+import re
+from typing import Any
+
+from workmem_dist.errors import InvalidValue
+from workmem_dist.model.values import clean_text
+
+MAX_NAME = 256
+MAX_SECONDS = 100 * 365 * 86_400
+# Stored names are joined with control characters, so none may hold one.
+_UNFIT = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+_NAMESPACE = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
+
+
+def check_name(name: Any, what: str) -> str:
+    """An id, role, fact key or scope."""
+    if not isinstance(name, str) or not name:
+        raise InvalidValue(f"{what} must be a non-empty string, not {name!r:.60}")
+    if len(name) > MAX_NAME:
+        raise InvalidValue(f"{what} {name[:30]!r}... is longer than the limit of {MAX_NAME} characters")
+    if _UNFIT.search(name):
+        raise InvalidValue(f"{what} {name!r} contains a control character or a lone surrogate")
+    return str.__str__(name)
+
+
+def check_namespace(name: Any) -> str:
+    if not isinstance(name, str) or not _NAMESPACE.fullmatch(name):
+        raise InvalidValue(
+            f"namespace {name!r:.80} is not allowed: use up to 64 letters, digits, '_', '.' and '-', "
+            "starting with a letter or digit"
+        )
+    return name
+
+
+def check_text(text: Any, what: str) -> str:
+    if not isinstance(text, str):
+        raise InvalidValue(f"{what} must be a string, not {type(text).__name__}")
+    return clean_text(text)
+
+
+def check_count(count: Any, what: str, least: int = 0, most: int = 2**31 - 1) -> int:
+    if isinstance(count, bool) or not isinstance(count, int) or not least <= count <= most:
+        raise InvalidValue(f"{what} must be a whole number from {least:,} to {most:,}, not {count!r:.60}")
+    return count
+
+
+def milliseconds(seconds: Any, what: str, least: float = 0) -> int:
+    """A duration as it is stored. Anything over a century, infinity included, counts as a century."""
+    if isinstance(seconds, bool) or not isinstance(seconds, int | float) or not seconds >= least:
+        raise InvalidValue(f"{what} must be a number of seconds, at least {least:g}, not {seconds!r:.60}")
+    return math.ceil(min(seconds, MAX_SECONDS) * 1000)

@@ -1,0 +1,103 @@
+"""The read-only records that the public API returns."""
+
+from datetime import datetime
+from typing import Any
+
+from msgspec import Struct
+
+ENDED = frozenset({"succeeded", "failed", "skipped", "cancelled"})
+TASK_STATUSES = ("running", "paused", "promoting", "succeeded", "failed", "cancelled")
+
+
+class Outcome(Struct, frozen=True):
+    """How a task ended. `errors` names every step that has no result, with the cause."""
+
+    status: str
+    results: dict[str, Any]
+    facts: dict[str, Any]
+    errors: dict[str, str]
+
+
+class StepState(Struct, frozen=True):
+    """One step in a snapshot. `error` is its latest; `reason` says why an unfinished step is not running."""
+
+    status: str
+    attempts: int
+    error: str | None
+    role: str
+    worker: str | None
+    reason: str | None
+
+
+class TaskSummary(Struct, frozen=True):
+    """One line of `Memory.tasks()`. `counts` maps a step status to the number of steps in it."""
+
+    id: str
+    goal: str
+    status: str
+    counts: dict[str, int]
+    created_at: datetime
+    ended_at: datetime | None
+
+
+class Snapshot(Struct, frozen=True):
+    """A task as it stands. `constraints` maps each text to whether it is met; `reasons` says why it cannot move."""
+
+    status: str
+    steps: dict[str, StepState]
+    facts: dict[str, Any]
+    id: str
+    goal: str
+    constraints: dict[str, bool]
+    counts: dict[str, int]
+    reasons: list[str]
+    created_at: datetime
+    ended_at: datetime | None
+
+
+class Fact(Struct, frozen=True):
+    """`author` is the step that wrote this version, or None for a write through a `Task`."""
+
+    value: Any
+    version: int
+    author: str | None
+
+
+class Context(Struct, frozen=True):
+    """What one model call gets. `omitted` holds a ref for whatever was shortened or left out."""
+
+    text: str
+    tokens: int
+    messages: list[dict[str, Any]]
+    omitted: list[str]
+
+
+class Page(Struct, frozen=True):
+    """Part of a stored text. `next` is the offset of the following page, or None on the last."""
+
+    text: str
+    next: int | None
+
+
+class Event(Struct, frozen=True):
+    """One transition. `id` is the cursor to resume after; `data` holds the fields particular to its type."""
+
+    id: str
+    type: str
+    task_id: str
+    step_id: str | None
+    at: datetime
+    data: dict[str, str]
+
+
+class Record(Struct, frozen=True):
+    """An entry of long-term memory. `task_id` and what follows `at` say where a promoted one came from."""
+
+    key: str
+    value: Any
+    scope: str
+    task_id: str | None
+    at: datetime
+    goal: str | None = None
+    step_id: str | None = None
+    author: str | None = None

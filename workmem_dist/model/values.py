@@ -1,0 +1,141 @@
+"""Values are JSON: checked on the way in, equal on the way out."""
+
+import dataclasses
+import json
+import math
+from collections.abc import Mapping
+from decimal import Decimal
+from enum import Enum
+from typing import Any
+
+import msgspec
+
+from workmem_dist.errors import InvalidValue
+
+MAX_BYTES = 32 * 2**20
+MAX_DEPTH = 100
+# Python refuses to print or parse an int of over 4,300 digits; Decimal has no such limit.
+_PRINTABLE_BITS = 14_000
+
+
+def clean_text(text: str) -> str:
+    """The text as a plain `str`, with U+FFFD for each lone surrogate."""
+    if text.isascii():
+        return str.__str__(text)
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def encode(value: Any, name: str = "value") -> str:
+    """Compact JSON for `value`. `name` starts the path in an error."""
+    try:
+        raw = msgspec.json.encode(_Simplifier().visit(value, 0))
+        if len(raw) > MAX_BYTES:
+            raise _Refused(_TOO_LARGE)
+    except _Refused as refused:
+        path = "".join(f"[{part!r}]" for part in reversed(refused.path[-12:]))
+        raise InvalidValue(f"{name}{path}: {refused}") from None
+    return raw.decode()
+
+
+def decode(text: str | bytes, type: Any = None) -> Any:
+    """The value in `text`, as `type` if one is given."""
+    if type is None:
+        try:
+            return msgspec.json.decode(text)
+        except msgspec.ValidationError:
+            return json.loads(text, parse_int=lambda digits: int(Decimal(digits)))
+    try:
+        return msgspec.json.decode(text, type=type, dec_hook=_decode_model)
+    except msgspec.ValidationError as error:
+        raise InvalidValue(f"the stored value is not a {getattr(type, '__name__', type)}: {error}") from None
+
+
+def as_text(encoded: str) -> str:
+    """What a reader sees: a string as itself, anything else as JSON."""
+    return str(decode(encoded)) if encoded.startswith('"') else encoded
+
+
+def _decode_model(model: Any, value: Any) -> Any:
+    if not hasattr(model, "model_validate_json"):
+        raise TypeError(f"{model!r} cannot be read from JSON")
+    return model.model_validate_json(msgspec.json.encode(value))
+
+
+_TOO_LARGE = f"larger than the limit of {MAX_BYTES >> 20} MiB a value"
+
+
+class _Refused(Exception):
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.path: list[Any] = []
+
+
+class _Simplifier:
+    """Reduces a value to JSON's own types, refusing what msgspec would change silently."""
+
+    # A lower bound on the encoded size, so that an oversized value is refused before it is all walked.
+    size = 0
+
+    def visit(self, value: Any, depth: int) -> Any:
+        self.size += len(value) + 1 if isinstance(value, str) else 1
+        if self.size > MAX_BYTES:
+            raise _Refused(_TOO_LARGE)
+        if isinstance(value, Enum):
+            return self.visit(value.value, depth)
+        if isinstance(value, str):
+            return clean_text(value)
+        if value is None or isinstance(value, bool):
+            return value
+        if isinstance(value, int):
+            return int(value) if value.bit_length() < _PRINTABLE_BITS else msgspec.Raw(str(Decimal(value)))
+        if isinstance(value, float):
+            if not math.isfinite(value):
+                raise _Refused(f"{value} has no JSON form")
+            return float(value)
+        if isinstance(value, list | tuple | set | frozenset | Mapping):
+            if depth >= MAX_DEPTH:
+                raise _Refused(f"nested deeper than the limit of {MAX_DEPTH}, or contains itself")
+            return self.mapping(value, depth + 1) if isinstance(value, Mapping) else self.array(value, depth + 1)
+        return self.visit(_json_form(value), depth)
+
+    def array(self, items: Any, depth: int) -> list[Any]:
+        simple: list[Any] = []
+        try:
+            for item in items:
+                simple.append(self.visit(item, depth))
+        except _Refused as refused:
+            refused.path.append(len(simple))
+            raise
+        return sorted(simple, key=msgspec.json.encode) if isinstance(items, set | frozenset) else simple
+
+    def mapping(self, items: Mapping[Any, Any], depth: int) -> dict[str, Any]:
+        simple: dict[str, Any] = {}
+        for key, item in items.items():
+            try:
+                name = self.visit(key, depth)
+                if isinstance(name, list | dict):
+                    raise _Refused("this key has no JSON form")
+                if not isinstance(name, str):
+                    name = msgspec.json.encode(name).decode()
+                if name in simple:
+                    raise _Refused(f"two keys collide as {name!r}")
+                simple[name] = self.visit(item, depth)
+            except _Refused as refused:
+                refused.path.append(key)
+                raise
+        return simple
+
+
+def _json_form(value: Any) -> Any:
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    try:
+        return msgspec.to_builtins(value, enc_hook=_encode_model)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise _Refused(str(error)) from None
+
+
+def _encode_model(value: Any) -> Any:
+    if not hasattr(value, "model_dump"):
+        raise TypeError(f"an object of type {type(value).__name__} has no JSON form")
+    return value.model_dump(mode="json", by_alias=True, round_trip=True)

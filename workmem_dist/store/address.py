@@ -1,0 +1,99 @@
+"""From a URL to connections, without ever repeating its password."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from redis.asyncio.connection import AbstractConnection, Connection, parse_url
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+
+from workmem_dist.errors import InvalidValue
+
+Endpoint = tuple[str, int]
+SCHEMES = ("redis", "rediss", "unix", "redis+sentinel", "rediss+sentinel", "memory")
+CONNECT_SECONDS = 4
+
+
+@dataclass(frozen=True)
+class Address:
+    """Where a server is. `label` is safe to print."""
+
+    label: str
+    connection_class: Callable[..., AbstractConnection]
+    options: dict[str, Any] = field(repr=False)
+    sentinels: tuple[Endpoint, ...] = ()
+    service: str = ""
+    sentinel_login: dict[str, Any] = field(default_factory=dict, repr=False)
+
+    @property
+    def in_process(self) -> bool:
+        return self.label.startswith("memory://")
+
+    def dial(self, endpoint: Endpoint | None = None, **overrides: Any) -> AbstractConnection:
+        """A connection that opens on first use.
+
+        redis-py's retries would run a script twice, and its socket timeout can swallow a cancellation.
+        """
+        where = {"host": endpoint[0], "port": endpoint[1]} if endpoint else {}
+        fixed = {"retry": Retry(NoBackoff(), 0), "socket_timeout": None, "protocol": 2, "decode_responses": True}
+        options = {"socket_connect_timeout": CONNECT_SECONDS} | self.options | where | overrides | fixed
+        return self.connection_class(**options)
+
+
+def parse_address(url: str) -> Address:
+    url = url.strip()
+    scheme, _, rest = url.partition("://")
+    scheme = scheme.lower()
+    if scheme not in SCHEMES:
+        raise InvalidValue(f"the URL must start with one of {', '.join(f'{known}://' for known in SCHEMES)}")
+    if scheme == "memory":
+        return _in_process(rest)
+    try:
+        address = _over_network(scheme, rest)
+        address.dial()
+    except (ValueError, TypeError):
+        # The parser's own message may quote part of a password.
+        form = "HOST:PORT[,HOST:PORT]/SERVICE[/DB]" if "sentinel" in scheme else "HOST[:PORT][/DB]"
+        raise InvalidValue(
+            f"the URL is not of the form {scheme}://[USER:PASSWORD@]{'/PATH' if scheme == 'unix' else form}"
+            "[?OPTION=VALUE], with redis-py's options; percent-encode any of / ? # @ [ ] in a password"
+        ) from None
+    return address
+
+
+def _over_network(scheme: str, rest: str) -> Address:
+    parts = urlsplit(f"//{rest}")
+    login, at, hosts = parts.netloc.rpartition("@")
+    if parts.fragment or "@" in parts.query or (scheme != "unix" and ("@" in parts.path or not hosts)):
+        raise ValueError
+    query, path = dict(parse_qsl(parts.query)), parts.path
+    service, sentinels = "", []
+    if scheme.endswith("+sentinel"):
+        service, _, path = path.lstrip("/").partition("/")
+        sentinels = [urlsplit(f"//{host}") for host in hosts.split(",")]
+        if not service or not all(sentinel.hostname for sentinel in sentinels):
+            raise ValueError
+    if scheme != "unix" and not (path.strip("/") or "0").isdigit():
+        raise ValueError
+    first = f"{scheme.removesuffix('+sentinel')}://{login}{at}{hosts.split(',')[0]}/{path.lstrip('/')}?{parts.query}"
+    options: dict[str, Any] = dict(parse_url(first))
+    for name in ("sentinel_username", "sentinel_password"):
+        options.pop(name, None)
+    return Address(
+        label=f"{scheme}://{hosts}{parts.path}",
+        connection_class=options.pop("connection_class", Connection),
+        options=options,
+        sentinels=tuple((str(sentinel.hostname), sentinel.port or 26379) for sentinel in sentinels),
+        service=unquote(service),
+        sentinel_login={name: query.get(f"sentinel_{name}") for name in ("username", "password")},
+    )
+
+
+@cache
+def _in_process(name: str) -> Address:
+    import fakeredis
+
+    return Address(f"memory://{name}", fakeredis.FakeAsyncRedisConnection, {"server": fakeredis.FakeServer()})
