@@ -1,0 +1,40 @@
+"""Long-term memory: where promoted records land and `recall` finds them."""
+
+from pathlib import Path
+
+from workmem_dist.errors import InvalidValue
+from workmem_dist.longterm.protocol import LongTermStore
+from workmem_dist.longterm.redis_store import RedisStore
+from workmem_dist.store.keys import Keys
+from workmem_dist.store.server import Server
+
+_SQLITE = "sqlite:///"
+_DEFAULT_FILE = ".workmem/long-term.db"
+
+
+def open_store(setting: str | None, server: Server, keys: Keys, namespace: str) -> LongTermStore:
+    """The store that `setting` chooses. Nothing is read or written until its first use."""
+    path = _sqlite_path(setting, server)
+    if path is None:
+        return RedisStore(server, keys)
+    from workmem_dist.longterm.sqlite_store import SqliteStore
+
+    return SqliteStore(path, namespace)
+
+
+def store_name(setting: str | None, server: Server) -> str:
+    """The store's identity: free of passwords, and itself a setting that chooses the same store."""
+    path = _sqlite_path(setting, server)
+    return "redis" if path is None else _SQLITE + path.as_posix().removeprefix("/")
+
+
+def _sqlite_path(setting: str | None, server: Server) -> Path | None:
+    if setting is None:
+        return Path(_DEFAULT_FILE).resolve() if server.address.in_process else None
+    if setting == "redis":
+        return None
+    if isinstance(setting, str) and setting.startswith(_SQLITE) and "\0" not in setting:
+        path = Path(setting.removeprefix(_SQLITE))
+        if path.name:
+            return (path if path.is_absolute() else "/" / path).resolve()
+    raise InvalidValue('the long-term store must be "redis" (the same server) or "sqlite:///ABSOLUTE/PATH"')

@@ -1,0 +1,66 @@
+"""A record in the form that every store keeps."""
+
+import hashlib
+from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta
+from typing import Any, NamedTuple
+
+import msgspec
+
+from workmem_dist.longterm.terms import record_terms
+from workmem_dist.model.records import Record
+from workmem_dist.model.values import clean_text, decode, encode
+
+_EARLIEST = datetime.min.replace(tzinfo=UTC)
+
+
+class Entry(NamedTuple):
+    """`id`, `key`, `task` and `value` are digests, so that what outlives an erased record tells nothing of it.
+
+    `at` counts microseconds. `body` is the record itself: a line of JSON without the value, then the value's.
+    """
+
+    id: str
+    scope: str
+    key: str
+    task: str
+    at: int
+    value: str
+    terms: list[str]
+    body: str
+
+
+def to_entries(records: Mapping[str, Record]) -> list[Entry]:
+    """Oldest first. A bad value raises here, before any record is stored."""
+    return sorted((_to_entry(id, record) for id, record in records.items()), key=lambda entry: entry.at)
+
+
+def to_records(bodies: list[str]) -> list[Record]:
+    lines = (body.split("\n", 1) for body in bodies)
+    return [msgspec.structs.replace(decode(heading, Record), value=decode(value)) for heading, value in lines]
+
+
+def digest(text: str) -> str:
+    return hashlib.blake2b(clean_text(text).encode(), digest_size=16).hexdigest()
+
+
+def _to_entry(id: str, record: Record) -> Entry:
+    value = encode(record.value)
+    at = record.at.astimezone(UTC)
+    heading = encode(msgspec.structs.asdict(record) | {"value": None, "at": at}, "record")
+    return Entry(
+        id=digest(id),
+        scope=record.scope,
+        key=digest(record.key),
+        task=digest(record.task_id) if record.task_id else "",
+        at=(at - _EARLIEST) // timedelta(microseconds=1),
+        value=digest(encode(_with_sorted_keys(decode(value))) if value[0] in "[{" else value),
+        terms=record_terms(record.key, value, record.goal),
+        body=f"{heading}\n{value}",
+    )
+
+
+def _with_sorted_keys(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_sorted_keys(value[key]) for key in sorted(value)}
+    return [_with_sorted_keys(item) for item in value] if isinstance(value, list) else value

@@ -1,0 +1,88 @@
+"""Long-term memory in the same Redis, without modules. lua/long_term_add.lua says what each key holds."""
+
+import heapq
+from collections.abc import Mapping, Sequence
+
+from anyio import to_thread
+
+from workmem_dist.longterm import redis_index
+from workmem_dist.longterm.entries import Entry, digest, to_entries, to_records
+from workmem_dist.longterm.ranking import SPARE_HITS, Hit, choose
+from workmem_dist.longterm.terms import query_terms
+from workmem_dist.model.records import Record
+from workmem_dist.store.keys import Keys
+from workmem_dist.store.server import Server
+
+_SCOPE_KEYS = ("totals", "ids", "records", "bodies", "versions", "origins", "index")
+# A body travels in parts and a shortlist in batches, so that no call holds Redis for long.
+_PART_CHARACTERS = 2**18
+_SHORTLIST_BATCH = 32
+
+
+class RedisStore:
+    def __init__(self, server: Server, keys: Keys) -> None:
+        self._server = server
+        self._keys = keys
+
+    async def add(self, records: Mapping[str, Record]) -> None:
+        for entry in await to_thread.run_sync(to_entries, records):
+            await self._add(entry)
+
+    async def search(self, query: str, scopes: Sequence[str], limit: int) -> list[Record]:
+        terms = query_terms(query)
+        if not terms or limit < 1:
+            return []
+        prefixes = {scope: self._keys.long_term(scope) for scope in scopes}
+        censuses = [await redis_index.take_census(self._server, prefix, terms) for prefix in prefixes.values()]
+        rarity, mean_length = redis_index.weigh(censuses)
+        places: dict[Hit, tuple[str, int]] = {}
+        for (scope, prefix), census in zip(prefixes.items(), censuses, strict=True):
+            scores = await redis_index.score_records(self._server, prefix, census, rarity, mean_length)
+            places |= await self._shortlist(scope, scores, frozenset(terms), limit + SPARE_HITS)
+        bodies = [await self._read(hit.scope, *places[hit]) for hit in choose(places, limit)]
+        return await to_thread.run_sync(to_records, [body for body in bodies if body])
+
+    async def close(self) -> None:
+        """The connections belong to the server."""
+
+    async def _add(self, entry: Entry) -> None:
+        prefix = self._keys.long_term(entry.scope)
+        bodies, name = prefix + "bodies", digest(entry.id + entry.body)
+        starts = range(0, len(entry.body), _PART_CHARACTERS)
+        for part, start in enumerate(starts[1:], 1):
+            text = entry.body[start : start + _PART_CHARACTERS]
+            await self._server.call(bodies, "HSET", bodies, f"{name}:{part}", text)
+        arguments = {
+            "id": entry.id,
+            "key": entry.key,
+            "task": entry.task,
+            "at": f"{entry.at:018}",
+            "value": entry.value,
+            "body": name,
+            "parts": len(starts),
+            "length": len(entry.terms),
+            "postings": redis_index.postings(entry.terms),
+        }
+        keys = [prefix + key for key in _SCOPE_KEYS]
+        await self._server.run("long_term_add", keys, arguments, entry.body[:_PART_CHARACTERS])
+
+    async def _shortlist(
+        self, scope: str, scores: Mapping[str, float], terms: frozenset[str], size: int
+    ) -> dict[Hit, tuple[str, int]]:
+        """The best records and the newest of their keys, each with its body's name and number of parts."""
+        prefix = self._keys.long_term(scope)
+        best = heapq.nlargest(size, scores, key=lambda number: (scores[number], number))
+        places = {}
+        for start in range(0, len(best), _SHORTLIST_BATCH):
+            batch = best[start : start + _SHORTLIST_BATCH]
+            for row in await self._server.run("long_term_shortlist", [prefix + "records", prefix + "versions"], batch):
+                number, key, at, body, parts, _length, *held = row.split(" ")
+                hit = Hit(scope, key, int(at), int(number), scores.get(number, 0), terms.intersection(held))
+                places[hit] = (body, int(parts))
+        return places
+
+    async def _read(self, scope: str, name: str, parts: int) -> str | None:
+        """None if the record was deleted meanwhile."""
+        bodies = self._keys.long_term(scope) + "bodies"
+        read = [await self._server.call(bodies, "HGET", bodies, f"{name}:{part}") for part in range(parts)]
+        return None if None in read else "".join(read)

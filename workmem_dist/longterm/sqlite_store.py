@@ -1,0 +1,148 @@
+"""Long-term memory in a SQLite file, which any number of namespaces and processes may share."""
+
+import sqlite3
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from anyio import to_thread
+
+from workmem_dist.errors import Unavailable
+from workmem_dist.longterm.entries import Entry, to_entries, to_records
+from workmem_dist.longterm.ranking import SPARE_HITS, Hit, choose
+from workmem_dist.longterm.terms import query_terms
+from workmem_dist.model.records import Record
+
+SCHEMA_VERSION = 1
+_APPLICATION_ID = int.from_bytes(b"wkmm")
+_BUSY_SECONDS = 15
+_SCHEMA = (
+    "CREATE TABLE scopes (id INTEGER PRIMARY KEY, namespace TEXT NOT NULL, name TEXT NOT NULL,"
+    " UNIQUE (namespace, name))",
+    "CREATE TABLE records (number INTEGER PRIMARY KEY AUTOINCREMENT, scope INTEGER NOT NULL, key TEXT NOT NULL,"
+    " at INTEGER NOT NULL, value TEXT NOT NULL, body TEXT NOT NULL)",
+    "CREATE INDEX versions ON records (scope, key, at)",
+    # Every id ever added, with the record that stands for it: its own, or one that had the same value.
+    "CREATE TABLE ids (scope INTEGER, id TEXT, task TEXT NOT NULL, number INTEGER NOT NULL, PRIMARY KEY (scope, id))"
+    " WITHOUT ROWID",
+    "CREATE INDEX origins ON ids (scope, task)",
+    # The rowid is the record's number. Each term starts with its scope's id, so a search meets no other scope.
+    "CREATE VIRTUAL TABLE search USING fts5(terms, tokenize = 'ascii')",
+    f"PRAGMA application_id = {_APPLICATION_ID}",
+    f"PRAGMA user_version = {SCHEMA_VERSION}",
+)
+_NEIGHBOURS = (
+    "SELECT number, value FROM records WHERE scope = ? AND key = ? AND at <= ? ORDER BY at DESC, number DESC LIMIT 1",
+    "SELECT number, value FROM records WHERE scope = ? AND key = ? AND at > ? ORDER BY at, number LIMIT 1",
+)
+_SHORTLIST = """
+    WITH best AS (
+        SELECT rowid AS number, -bm25(search) AS score FROM search WHERE search MATCH ?
+        ORDER BY score DESC, number DESC LIMIT ?
+    ), newest AS (
+        SELECT (
+            SELECT number FROM records WHERE scope = hit.scope AND key = hit.key ORDER BY at DESC, number DESC LIMIT 1
+        ), 0 FROM best CROSS JOIN records AS hit USING (number)
+    )
+    SELECT key, at, number, max(score), terms
+    FROM (SELECT * FROM best UNION ALL SELECT * FROM newest)
+    CROSS JOIN records USING (number) CROSS JOIN search ON search.rowid = number GROUP BY number
+"""
+
+
+class SqliteStore:
+    """Each call is one transaction on a connection of its own, in a thread."""
+
+    def __init__(self, path: Path, namespace: str) -> None:
+        self._path = path
+        self._namespace = namespace
+
+    async def add(self, records: Mapping[str, Record]) -> None:
+        if records:
+            await to_thread.run_sync(self._add, records)
+
+    async def search(self, query: str, scopes: Sequence[str], limit: int) -> list[Record]:
+        return await to_thread.run_sync(self._search, query, scopes, limit)
+
+    async def close(self) -> None:
+        """No connection outlives a call."""
+
+    def _add(self, records: Mapping[str, Record]) -> None:
+        entries = to_entries(records)
+        with self._failures_named():
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            with self._transaction("IMMEDIATE") as db:
+                if not self._has_schema(db):
+                    for statement in _SCHEMA:
+                        db.execute(statement)
+                for entry in entries:
+                    db.execute("INSERT OR IGNORE INTO scopes VALUES (NULL, ?, ?)", (self._namespace, entry.scope))
+                    _insert(db, self._scope_id(db, entry.scope), entry)
+
+    def _search(self, query: str, scopes: Sequence[str], limit: int) -> list[Record]:
+        terms = query_terms(query)
+        with self._failures_named():
+            if not terms or limit < 1 or not self._path.exists():
+                return []
+            with self._transaction("DEFERRED") as db:
+                if not self._has_schema(db):
+                    return []
+                hits = [hit for scope in set(scopes) for hit in self._shortlist(db, scope, terms, limit + SPARE_HITS)]
+                bodies = [
+                    db.execute("SELECT body FROM records WHERE number = ?", (hit.number,)).fetchone()[0]
+                    for hit in choose(hits, limit)
+                ]
+        return to_records(bodies)
+
+    def _shortlist(self, db: sqlite3.Connection, scope: str, terms: list[str], size: int) -> list[Hit]:
+        scoped = _scoped(self._scope_id(db, scope), terms)
+        rows = db.execute(_SHORTLIST, (" OR ".join(f'"{term}"' for term in scoped), min(size, 2**63 - 1)))
+        return [
+            Hit(scope, key, at, number, score, frozenset(scoped).intersection(held.split(" ")))
+            for key, at, number, score, held in rows
+        ]
+
+    def _scope_id(self, db: sqlite3.Connection, scope: str) -> int:
+        """0, which no scope has, if nothing was ever added to it."""
+        row = db.execute("SELECT id FROM scopes WHERE namespace = ? AND name = ?", (self._namespace, scope)).fetchone()
+        return int(row[0]) if row else 0
+
+    def _has_schema(self, db: sqlite3.Connection) -> bool:
+        if not db.execute("SELECT 1 FROM sqlite_master").fetchone():
+            return False
+        if db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
+            raise sqlite3.DatabaseError("the file is another program's database")
+        if (version := db.execute("PRAGMA user_version").fetchone()[0]) != SCHEMA_VERSION:
+            raise sqlite3.DatabaseError(f"it has schema version {version}, and this code reads {SCHEMA_VERSION}")
+        return True
+
+    @contextmanager
+    def _transaction(self, kind: str) -> Iterator[sqlite3.Connection]:
+        with closing(sqlite3.connect(self._path, timeout=_BUSY_SECONDS, isolation_level=None)) as db:
+            db.execute(f"BEGIN {kind}")
+            yield db
+            db.execute("COMMIT")
+
+    @contextmanager
+    def _failures_named(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, sqlite3.Error) as error:
+            raise Unavailable(f"cannot use the long-term store at {self._path}: {error}") from None
+
+
+def _insert(db: sqlite3.Connection, scope: int, entry: Entry) -> None:
+    if db.execute("SELECT 1 FROM ids WHERE scope = ? AND id = ?", (scope, entry.id)).fetchone():
+        return
+    # Records may arrive out of date order, so the value is compared with the next one too.
+    neighbours = [row for select in _NEIGHBOURS for row in db.execute(select, (scope, entry.key, entry.at))]
+    number = next((number for number, value in neighbours if value == entry.value), None)
+    if number is None:
+        row = (scope, entry.key, entry.at, entry.value, entry.body)
+        number = db.execute("INSERT INTO records VALUES (NULL, ?, ?, ?, ?, ?)", row).lastrowid
+        db.execute("INSERT INTO search (rowid, terms) VALUES (?, ?)", (number, " ".join(_scoped(scope, entry.terms))))
+    db.execute("INSERT INTO ids VALUES (?, ?, ?, ?)", (scope, entry.id, entry.task, number))
+
+
+def _scoped(scope: int, terms: list[str]) -> list[str]:
+    return [f"{scope}x{term}" for term in terms]
