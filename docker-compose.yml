@@ -1,0 +1,59 @@
+# echo "REDIS_PASSWORD=$(openssl rand -hex 24)" >> .env
+# docker compose up --build --detach --scale worker=3
+# docker compose logs --follow submit
+name: workmem
+
+x-crew: &crew
+  build: .
+  init: true
+  environment:
+    WORKMEM_URL: redis://:${REDIS_PASSWORD:?put REDIS_PASSWORD=a-long-secret-of-letters-and-digits in a file named .env}@redis:6379
+    WORKMEM_NAMESPACE: example
+  depends_on:
+    redis:
+      condition: service_healthy
+
+services:
+  redis:
+    image: redis:7-alpine
+    command:
+      - redis-server
+      - --appendonly
+      - "yes"
+      - --appendfsync
+      - everysec
+      - --maxmemory-policy
+      - noeviction
+      - --requirepass
+      - ${REDIS_PASSWORD:?put REDIS_PASSWORD=a-long-secret-of-letters-and-digits in a file named .env}
+    environment:
+      REDISCLI_AUTH: ${REDIS_PASSWORD:?put REDIS_PASSWORD=a-long-secret-of-letters-and-digits in a file named .env}
+    healthcheck:
+      # redis-cli exits with 0 on an error reply, such as LOADING.
+      test: [CMD-SHELL, redis-cli ping | grep -q PONG]
+      interval: 2s
+      timeout: 3s
+      retries: 30
+    ports:
+      - 127.0.0.1:${REDIS_PORT:-6379}:6379
+    volumes:
+      - redis-data:/data
+    restart: unless-stopped
+
+  coordinator:
+    <<: *crew
+    command: [workmem, coordinator]
+    restart: unless-stopped
+
+  worker:
+    <<: *crew
+    command: [workmem, worker, "examples.crew.invoices:crew", --no-coordinator]
+    stop_grace_period: 15s
+    restart: unless-stopped
+
+  submit:
+    <<: *crew
+    command: [python, -m, examples.crew.submit]
+
+volumes:
+  redis-data:

@@ -1,0 +1,1 @@
+"""Example crews, and the demo that runs one across processes."""
