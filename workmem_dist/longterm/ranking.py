@@ -26,12 +26,12 @@ def choose(hits: Iterable[Hit], limit: int) -> list[Hit]:
     fact displaces its old value, but the latest "resolution" does not displace a relevant earlier one.
     """
     best: defaultdict[tuple[str, str], dict[frozenset[str], float]] = defaultdict(dict)
-    lifted = []
+    lifted = {}
     for hit in sorted((hit for hit in hits if hit.matched), key=_age):
         older = best[hit.scope, hit.key]
         older[hit.matched] = max([hit.score, *(score for matched, score in older.items() if matched <= hit.matched)])
-        lifted.append(hit._replace(score=older[hit.matched]))
-    chosen = sorted(lifted, key=lambda hit: (hit.score, _age(hit)), reverse=True)[:limit]
+        lifted[hit] = older[hit.matched]
+    chosen = sorted(lifted, key=lambda hit: (lifted[hit], _age(hit)), reverse=True)[:limit]
 
     versions = defaultdict(list)
     for hit in sorted(chosen, key=_age):

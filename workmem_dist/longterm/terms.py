@@ -7,7 +7,7 @@ import re
 import unicodedata
 from collections.abc import Callable
 
-from Stemmer import Stemmer
+from Stemmer import Stemmer  # type: ignore[import-not-found]
 
 MAX_TERMS = 2000
 MAX_QUERY_TERMS = 64

@@ -1,0 +1,231 @@
+"""What every long-term store must do, then what is particular to choosing one and to SQLite's file."""
+
+import sqlite3
+import subprocess
+import sys
+import uuid
+from contextlib import closing
+from datetime import UTC, datetime, timedelta
+
+import anyio
+import pytest
+
+from workmem_dist.errors import InvalidValue, Unavailable
+from workmem_dist.longterm import open_store, redis_index, store_name
+from workmem_dist.model.records import Record
+from workmem_dist.store.address import parse_address
+from workmem_dist.store.keys import Keys
+from workmem_dist.store.server import Server
+
+pytestmark = pytest.mark.anyio
+START = datetime(2026, 3, 1, 12, 0, 0, 123456, tzinfo=UTC)
+
+
+def record(key, value, day=0, scope="acme", goal=None):
+    return Record(key, value, scope, "task-1", START + timedelta(days=day), goal, "step-1", "writer")
+
+
+async def add(store, *records):
+    await store.add({uuid.uuid4().hex: one for one in records})
+
+
+async def values(store, query, scopes=("acme",), limit=5):
+    return [found.value for found in await store.search(query, scopes, limit)]
+
+
+def store_in_process(setting=None):
+    return open_store(setting, Server(parse_address("memory://")), Keys("test", 1), "test")
+
+
+@pytest.fixture(params=["real", "fake", "sqlite"])
+async def store_of(request, tmp_path):
+    url = request.getfixturevalue("real_url") if request.param == "real" else f"memory://{uuid.uuid4().hex}"
+    setting = f"sqlite://{tmp_path}/records.db" if request.param == "sqlite" else "redis"
+    server = Server(parse_address(url))
+    await server.open()
+    yield lambda namespace: open_store(setting, server, Keys(namespace, 1), namespace)
+    await server.close()
+
+
+@pytest.fixture
+def store(store_of, namespace):
+    return store_of(namespace)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [None, "", "a\nb\0", {"z": [], "a": {"n": [1.5, True]}}, [10**5000], "é漢😀 " * 200_000],
+    ids=["null", "empty", "controls", "nested", "huge-int", "large"],
+)
+async def test_a_record_comes_back_equal(store, value):
+    stored = record("payload", value, goal="Keep\nit")
+    for _ in range(2):
+        await store.add({"id": stored})
+        await add(store, stored)
+    assert await store.search("payload", ["acme"], 5) == [stored]
+
+
+@pytest.mark.parametrize(
+    ("text", "query"),
+    [
+        ("REFUND approved", "refund"),
+        ("Café Zürich", "zurich"),
+        ("Lodz", "ŁÓDŹ"),
+        ("Straße", "STRASSE"),
+        ("refunded twice", "refunding"),
+        ("first\nsecond", "second"),
+        ({"carrier_name": ["Acme's"]}, "carriers"),
+        (4821, "#4821"),
+        ("客户要求在三十天内退款", "如何申请退款"),
+        ("我的猫叫咪咪", "猫"),
+        ("升级到iPhone手机", "iphone"),
+        ("Возврат денег", "ВОЗВРАТ"),
+    ],
+)
+async def test_spelling_and_word_form_do_not_matter(store, text, query):
+    await add(store, record("note", text), record("other", "The weather is mild. 今天的天气很好"))
+    assert await values(store, query) == [text]
+
+
+async def test_key_and_goal_are_searched(store):
+    await add(store, record("refund_window", 30, goal="Settle the dispute " + "filler " * 3000), record("tax", 19))
+    assert await values(store, "window") == await values(store, "disputes") == await values(store, "30") == [30]
+
+
+@pytest.mark.parametrize("query", ["What's the capital of France?", "", " ", "the", "*", "法国的首都是什么", "\ud800"])
+async def test_an_unrelated_query_finds_nothing(store, query):
+    await add(store, record("policy", "What is the limit of Acme's refund? 客户的退款是什么"), record("the", "of"))
+    assert await values(store, query) == []
+
+
+@pytest.mark.parametrize("query", ['"refund', "NOT refund", "terms:refund*", "NEAR(refund", "-refund\0", "[refund ~"])
+async def test_a_query_is_never_syntax(store, query):
+    await add(store, record("policy", "refund"), record("other", "refinery"))
+    assert await values(store, query) == ["refund"]
+
+
+async def test_more_rarer_and_denser_matches_come_first(store):
+    best_first = ["invoice chargeback", "chargeback", "chargeback filed late last winter", "invoice"]
+    await add(store, *(record(f"k{n}", text) for n, text in enumerate(best_first)))
+    await add(store, *(record(f"i{n}", f"invoice sent {n}") for n in range(5)))
+    await add(store, *(record(f"p{n}", f"parcel sent {n}") for n in range(12)))
+    assert await values(store, "invoice chargeback", limit=4) == best_first
+
+
+async def test_common_terms_still_count_past_the_budget(store, monkeypatch):
+    monkeypatch.setattr(redis_index, "POSTINGS_BUDGET", 20)
+    await add(store, record("wanted", "invoice chargeback filed late"))
+    await add(store, *(record(f"c{n}", "chargeback filed late") for n in range(8)))
+    await add(store, *(record(f"i{n}", "invoice" if n < 25 else "parcel sent last winter") for n in range(120)))
+    assert await values(store, "invoice chargeback", limit=1) == ["invoice chargeback filed late"]
+
+
+async def test_an_unchanged_value_adds_no_record_but_a_return_to_it_does(store):
+    first, reordered = {"a": 1, "b": 2}, {"b": 2, "a": 1}
+    for day, value in [(1, first), (2, reordered), (0, first), (3, "other"), (4, first)]:
+        await add(store, record("plan", value, day))
+    found = await store.search("plan", ["acme"], 5)
+    assert [((one.at - START).days, one.value) for one in found] == [(4, first), (3, "other"), (1, first)]
+
+
+async def test_an_id_counts_once_even_after_later_records(store):
+    history = {"one": record("plan", "gold"), "same": record("plan", "gold"), "two": record("plan", "silver")}
+    await store.add(history)
+    await store.add({"same": history["same"], "one": record("plan", "bronze", 9)})
+    assert await values(store, "plan") == ["silver", "gold"]
+
+
+async def test_racing_adds_leave_one_record(store):
+    async with anyio.create_task_group() as group:
+        for n in range(8):
+            group.start_soon(store.add, {f"id-{n % 2}": record("plan", "gold")})
+    assert await values(store, "plan") == ["gold"]
+
+
+async def test_the_newest_of_a_key_comes_first_however_many_score_higher(store):
+    await add(store, record("price", "raised after a long review", 99))
+    await add(store, *(record("price", day, day) for day in range(40)))
+    assert await values(store, "price", limit=1) == ["raised after a long review"]
+    assert await values(store, "price", limit=3) == ["raised after a long review", 39, 38]
+
+
+async def test_a_newer_record_does_not_displace_a_more_relevant_one(store):
+    await add(store, *(record("resolution", text, day) for day, text in enumerate(["printer jam", "printer", "vpn"])))
+    assert await values(store, "printer jam", limit=1) == ["printer jam"]
+    assert await values(store, "printer jam") == ["printer", "printer jam"]
+
+
+async def test_scopes_and_namespaces_are_apart(store_of, namespace):
+    store, neighbour = store_of(namespace), store_of(f"{namespace}-corp")
+    scopes = ["acme", "Acme", "acme:x", "acme*", "{acme}"]
+    await store.add({scope: record("owner", scope, scope=scope) for scope in scopes})
+    await neighbour.add({"acme": record("owner", "neighbour")})
+    for scope in scopes:
+        assert await values(store, "owner", [scope]) == [scope]
+    assert sorted(await values(store, "owner", ["acme", "acme*", "acme", "unused"])) == ["acme", "acme*"]
+    assert await values(store, "owner", []) == []
+    assert await values(neighbour, "owner", scopes) == ["neighbour"]
+
+
+async def test_a_bad_value_stores_nothing(store):
+    with pytest.raises(InvalidValue, match="nan"):
+        await add(store, record("price", 1), record("price", float("nan"), 1))
+    assert await values(store, "price") == []
+
+
+async def test_the_default_in_process_is_a_file_made_by_the_first_write(tmp_path, monkeypatch):
+    store = store_in_process()
+    assert await values(store, "plan") == []
+    assert not (tmp_path / ".workmem").exists()
+    name = store_name(None, Server(parse_address("memory://")))
+    assert name == f"sqlite://{tmp_path}/.workmem/long-term.db"
+    monkeypatch.chdir(tmp_path.parent)
+    await add(store, record("plan", "gold"))
+    assert await values(store_in_process(name), "plan") == ["gold"]
+
+
+def test_the_default_on_a_server_is_that_server():
+    assert store_name(None, Server(parse_address("redis://:secret@localhost"))) == "redis"
+
+
+@pytest.mark.parametrize("setting", ["mysql://me:secret@db/x", "redis://:secret@db", "sqlite://secret", "sqlite:///"])
+def test_an_unknown_setting_is_refused_without_its_password(setting):
+    with pytest.raises(InvalidValue, match="long-term store must be") as refusal:
+        store_in_process(setting)
+    assert "secret" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [("user_version = 2", "schema version 2"), ("application_id = 0", "another program"), (None, "not a database")],
+)
+async def test_a_file_that_is_not_this_store_is_left_alone(tmp_path, change, cause):
+    store, path = store_in_process(), tmp_path / ".workmem/long-term.db"
+    await add(store, record("plan", "gold"))
+    if change:
+        with closing(sqlite3.connect(path)) as db:
+            db.execute(f"PRAGMA {change}")
+    else:
+        path.write_text("my shopping list")
+    before = path.read_bytes()
+    with pytest.raises(Unavailable, match=cause):
+        await add(store, record("plan", "silver"))
+    with pytest.raises(Unavailable, match=cause):
+        await values(store, "plan")
+    assert path.read_bytes() == before
+
+
+WRITER = """
+import asyncio, datetime, pathlib
+from workmem_dist.longterm.sqlite_store import SqliteStore
+from workmem_dist.model.records import Record
+store = SqliteStore(pathlib.Path(".workmem/long-term.db"), "test")
+for n in range(20):
+    asyncio.run(store.add({str(n): Record("count", n, "acme", None, datetime.datetime.now(datetime.UTC))}))
+"""
+
+
+async def test_processes_share_a_new_file():
+    writers = [subprocess.Popen([sys.executable, "-c", WRITER]) for _ in range(3)]
+    assert [writer.wait() for writer in writers] == [0, 0, 0]
+    assert sorted(await values(store_in_process(), "count", limit=100)) == list(range(20))
