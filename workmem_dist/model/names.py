@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from workmem_dist.errors import InvalidValue
@@ -51,3 +52,10 @@ def milliseconds(seconds: Any, what: str, least: float = 0) -> int:
     if isinstance(seconds, bool) or not isinstance(seconds, int | float) or not seconds >= least:
         raise InvalidValue(f"{what} must be a number of seconds, at least {least:g}, not {seconds!r:.60}")
     return math.ceil(min(seconds, MAX_SECONDS) * 1000)
+
+
+def check_names(names: Any, what: str) -> list[str]:
+    """Several names without repeats, or one by itself."""
+    if not isinstance(names, Iterable):
+        raise InvalidValue(f"{what} must be a list of names, not {type(names).__name__}")
+    return list(dict.fromkeys(check_name(name, what) for name in ([names] if isinstance(names, str) else names)))

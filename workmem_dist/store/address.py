@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -15,6 +14,7 @@ from workmem_dist.errors import InvalidValue
 Endpoint = tuple[str, int]
 SCHEMES = ("redis", "rediss", "unix", "redis+sentinel", "rediss+sentinel", "memory")
 CONNECT_SECONDS = 4
+_IN_PROCESS: dict[str, Any] = {}
 
 
 @dataclass(frozen=True)
@@ -92,8 +92,12 @@ def _over_network(scheme: str, rest: str) -> Address:
     )
 
 
-@cache
 def _in_process(name: str) -> Address:
     import fakeredis
 
-    return Address(f"memory://{name}", fakeredis.FakeAsyncRedisConnection, {"server": fakeredis.FakeServer()})
+    server = _IN_PROCESS.get(name) or _IN_PROCESS.setdefault(name, fakeredis.FakeServer())
+    return Address(f"memory://{name}", fakeredis.FakeAsyncRedisConnection, {"server": server})
+
+
+def forget_in_process(name: str) -> None:
+    _IN_PROCESS.pop(name, None)

@@ -6,7 +6,19 @@ import zlib
 FORMAT = 1
 CLUSTER_PARTITIONS = 16
 
-PARTITION_KEYS = ("tasks", "created", "queue", "idle", "due", "duties", "holders", "roster", "receipts", "lanes", "monitor")
+PARTITION_KEYS = (
+    "tasks",
+    "created",
+    "queue",
+    "idle",
+    "due",
+    "duties",
+    "holders",
+    "roster",
+    "receipts",
+    "lanes",
+    "monitor",
+)
 TASK_KEYS = (
     "task",
     "steps",
@@ -39,6 +51,9 @@ class Keys:
 
     def partition_of(self, name: str) -> "Partition":
         return self.partitions[zlib.crc32(name.encode()) % len(self.partitions)]
+
+    def partition_of_handle(self, handle: str) -> "Partition":
+        return self.partition_of(handle.rpartition(":")[0])
 
     def long_term(self, scope: str) -> str:
         """The prefix of one scope's long-term keys, which share a hash tag."""

@@ -30,7 +30,9 @@ def load(name: str, *, shebang: bool) -> Script:
 
     flags, _, body = _read(name).partition("\n")
     body = _INCLUDE.sub(expand, body)
-    body = body.replace("PARTITION_KEYS", _key_table(PARTITION_KEYS, "")).replace("PARTITION_KEY_COUNT", str(len(PARTITION_KEYS)))
+    body = body.replace("PARTITION_KEYS", _key_table(PARTITION_KEYS, "")).replace(
+        "PARTITION_KEY_COUNT", str(len(PARTITION_KEYS))
+    )
     body = body.replace("TASK_KEYS", _key_table(TASK_KEYS, "offset + ")).replace("TASK_KEY_COUNT", str(len(TASK_KEYS)))
     source = f"{flags}\n{body}" if shebang else body
     return Script(source, hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest(), "no-writes" not in flags)

@@ -1,10 +1,13 @@
 """Sends commands and scripts to whichever node holds their key, and repeats them while it is away."""
 
 import asyncio
+import copy
+import logging
 import random
 import time
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import hiredis
@@ -31,6 +34,17 @@ TRANSIENT = (
 )
 
 
+log = logging.getLogger("workmem_dist")
+
+
+@dataclass
+class Outages:
+    """Shared by every view of one server."""
+
+    ongoing: bool = False
+    last_seen: float = -float("inf")
+
+
 class Server:
     """A single Redis, a Sentinel's primary or a cluster. Bound to the event loop that opened it.
 
@@ -46,7 +60,21 @@ class Server:
         self._routes_stale = bool(address.sentinels)
         self._idle: defaultdict[Endpoint | None, list[AbstractConnection]] = defaultdict(list)
         self._calls = asyncio.Semaphore(MAX_CALLS)
-        self._closed = False
+        self._closed = asyncio.Event()
+        self._patient = False
+        self.outages = Outages()
+
+    def patient(self) -> "Server":
+        """A view of this server whose calls outlast any outage, for work that must not be thrown away."""
+        view = copy.copy(self)
+        view._patient = True
+        return view
+
+    def for_another_loop(self) -> "Server":
+        """The same server, already open, with connections of its own."""
+        twin = Server(self.address)
+        twin.clustered, twin.fake, twin._slots = self.clustered, self.fake, self._slots
+        return twin
 
     async def open(self) -> None:
         """Finds out what kind of server this is. Tries once, so that a wrong URL fails at once."""
@@ -62,7 +90,7 @@ class Server:
         self._routes_stale = self.clustered
 
     async def close(self) -> None:
-        self._closed = True
+        self._closed.set()
         await self._drop_idle()
 
     async def call(self, key: str, *command: str | int | float, blocks: float = 0) -> Any:
@@ -87,25 +115,40 @@ class Server:
                 if blocks:
                     return await self._send(endpoint, command, blocks=blocks)
                 async with self._calls:
-                    return await self._send(endpoint, command, script)
+                    reply = await self._send(endpoint, command, script)
+                if failures and self.outages.ongoing:
+                    self.outages.ongoing = False
+                    log.warning("Redis at %s answers again", self.address.label)
+                return reply
             except exceptions.OutOfMemoryError:
-                raise Unavailable(f"Redis at {self.address.label} is at its maxmemory; nothing was written") from None
+                trouble = f"Redis at {self.address.label} is at its maxmemory, so nothing was written"
+                if not self._patient:
+                    raise Unavailable(trouble) from None
             except (OSError, exceptions.RedisError) as error:
                 if not isinstance(error, TRANSIENT) and not str(error).startswith("BUSY"):
                     raise WorkmemError(f"Redis at {self.address.label} refused a call: {error}") from None
-                failures += 1
-                # A blocked event loop uses up the time without Redis being at fault, hence the count.
-                if failures > 2 and time.monotonic() > give_up:
-                    unknown = "; whether the write landed is unknown" if script and script.writes else ""
-                    raise Unavailable(f"no answer from Redis at {self.address.label}: {_cause(error)}{unknown}") from None
+                trouble = f"no answer from Redis at {self.address.label}: {_cause(error)}"
+                self.outages.last_seen = time.monotonic()
+            failures += 1
+            # A blocked event loop uses up the time without Redis being at fault, hence the count.
+            if not self._patient and failures > 2 and time.monotonic() > give_up:
+                unknown = "; whether the write landed is unknown" if script and script.writes else ""
+                raise Unavailable(trouble + unknown)
+            if failures == 6 and not self.outages.ongoing:
+                self.outages.ongoing = True
+                log.warning("%s; trying again", trouble)
             self._routes_stale = self.clustered or bool(self.address.sentinels)
             await self._drop_idle()
-            await asyncio.sleep(min(0.005 * 2**failures, 0.3) * random.uniform(0.5, 1))
+            await asyncio.sleep(min(0.005 * 2 ** min(failures, 6), 0.3) * random.uniform(0.5, 1))
 
     async def _send(
-        self, endpoint: Endpoint | None, command: tuple[Any, ...], script: scripts.Script | None = None, blocks: float = 0
+        self,
+        endpoint: Endpoint | None,
+        command: tuple[Any, ...],
+        script: scripts.Script | None = None,
+        blocks: float = 0,
     ) -> Any:
-        if self._closed:
+        if self._closed.is_set():
             raise WorkmemError("this memory is closed: use it inside its `connect` block")
         idle = self._idle[endpoint]
         connection = idle.pop() if idle else self.address.dial(endpoint)
@@ -124,7 +167,7 @@ class Server:
         except BaseException:
             await connection.disconnect(nowait=True)
             raise
-        if self._closed or len(idle) >= MAX_CALLS:
+        if self._closed.is_set() or len(idle) >= MAX_CALLS:
             await connection.disconnect(nowait=True)
         else:
             idle.append(connection)
@@ -154,7 +197,9 @@ class Server:
                         asked = node[0] if node else self.address.options["host"]
                         ranges = await exchange(connection, ("CLUSTER", "SLOTS"))
                         self._slots = [(first, last, (at[0] or asked, at[1])) for first, last, at, *_ in ranges]
-                    elif at := await exchange(connection, ("SENTINEL", "GET-MASTER-ADDR-BY-NAME", self.address.service)):
+                    elif at := await exchange(
+                        connection, ("SENTINEL", "GET-MASTER-ADDR-BY-NAME", self.address.service)
+                    ):
                         self._primary = (at[0], int(at[1]))
                     else:
                         continue

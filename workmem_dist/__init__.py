@@ -1,0 +1,55 @@
+"""Working memory for crews of AI agents, on Redis."""
+
+from workmem_dist import sync, testing
+from workmem_dist.client.claim import Claim
+from workmem_dist.client.memory import Memory, connect
+from workmem_dist.client.task import Task
+from workmem_dist.coordinator.coordinator import Coordinator
+from workmem_dist.crew import Crew
+from workmem_dist.errors import (
+    BudgetTooSmall,
+    Conflict,
+    InvalidPlan,
+    InvalidValue,
+    LeaseLost,
+    NotFound,
+    PermanentError,
+    Retry,
+    TaskFailed,
+    Unavailable,
+    WorkmemError,
+)
+from workmem_dist.model.plan import Step
+from workmem_dist.model.records import Context, Event, Fact, Outcome, Page, Record, Snapshot, StepState, TaskSummary
+
+__all__ = [
+    "BudgetTooSmall",
+    "Claim",
+    "Conflict",
+    "Context",
+    "Coordinator",
+    "Crew",
+    "Event",
+    "Fact",
+    "InvalidPlan",
+    "InvalidValue",
+    "LeaseLost",
+    "Memory",
+    "NotFound",
+    "Outcome",
+    "Page",
+    "PermanentError",
+    "Record",
+    "Retry",
+    "Snapshot",
+    "Step",
+    "StepState",
+    "Task",
+    "TaskFailed",
+    "TaskSummary",
+    "Unavailable",
+    "WorkmemError",
+    "connect",
+    "sync",
+    "testing",
+]

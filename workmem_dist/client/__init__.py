@@ -1,0 +1,1 @@
+"""Memory, Task and Claim: the async API."""

@@ -1,0 +1,93 @@
+"""Heartbeats, on a thread of their own so that a handler that blocks the event loop keeps its step."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import secrets
+import socket
+import threading
+from typing import Any
+
+import msgspec
+
+from workmem_dist.errors import WorkmemError
+from workmem_dist.model.stored import Presence
+from workmem_dist.store.keys import Partition
+from workmem_dist.store.namespace import Namespace
+
+BEATS_A_LEASE = 3
+LONGEST_PAUSE = 5.0
+
+log = logging.getLogger("workmem_dist")
+
+
+def new_holder_id() -> str:
+    return f"{socket.gethostname()[:40]}:{os.getpid()}:{secrets.token_hex(4)}"
+
+
+def heartbeat(holder: str, lease: int, presence: Presence | None) -> dict[str, Any]:
+    info = {"info": msgspec.json.encode(presence).decode()} if presence else {}
+    return {"id": holder, "lease": lease} | info
+
+
+class LeaseKeeper:
+    """Says that each holder lives. A step's lease lasts as long as its holder does."""
+
+    def __init__(self, namespace: Namespace) -> None:
+        self._namespace = namespace
+        self._holders: dict[str, dict[str, Any]] = {}
+        self._pause = LONGEST_PAUSE
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self._hurry = [asyncio.Event() for _ in namespace.keys.partitions]
+        self._closed = asyncio.Event()
+
+    def keep(self, holder: str, lease: int, presence: Presence | None = None) -> None:
+        beat = heartbeat(holder, lease, presence)
+        if self._holders.get(holder) == beat:
+            return
+        self._holders[holder] = beat
+        if self._loop is None:
+            self._loop = asyncio.new_event_loop()
+            threading.Thread(target=self._run, args=[self._loop], name="workmem-leases", daemon=True).start()
+        if presence or lease / 1000 / BEATS_A_LEASE < self._pause:
+            for hurry in self._hurry:
+                self._loop.call_soon_threadsafe(hurry.set)
+
+    def drop(self, holder: str) -> None:
+        """Safe from any thread."""
+        self._holders.pop(holder, None)
+
+    def close(self) -> None:
+        self._holders.clear()
+        if self._loop:
+            self._loop.call_soon_threadsafe(self._closed.set)
+
+    def _run(self, loop: asyncio.AbstractEventLoop) -> None:
+        with asyncio.Runner(loop_factory=lambda: loop) as runner:
+            runner.run(self._beat_everywhere())
+
+    async def _beat_everywhere(self) -> None:
+        namespace = Namespace(self._namespace.server.for_another_loop().patient(), self._namespace.name)
+        beats = [asyncio.create_task(self._beat(namespace, partition)) for partition in namespace.keys.partitions]
+        await self._closed.wait()
+        for beat in beats:
+            beat.cancel()
+        await asyncio.wait(beats)
+        await namespace.server.close()
+
+    async def _beat(self, namespace: Namespace, partition: Partition) -> None:
+        hurry = self._hurry[partition.number]
+        while True:
+            hurry.clear()
+            self._pause = LONGEST_PAUSE  # Until the new pause is known, any new holder hurries the next beat.
+            holders = list(self._holders.values())
+            pause = self._pause = min([LONGEST_PAUSE, *(beat["lease"] / 1000 / BEATS_A_LEASE for beat in holders)])
+            try:
+                if holders:
+                    await namespace.run("beat", partition, [], {"holders": holders, "leaving": []})
+            except WorkmemError as error:
+                log.error("cannot renew leases: %s", error)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(pause):
+                    await hurry.wait()

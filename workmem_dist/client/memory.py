@@ -1,0 +1,168 @@
+"""`connect`, and the `Memory` that it gives: one namespace's tasks and long-term records."""
+
+import asyncio
+import os
+import secrets
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from typing import Any
+
+import anyio
+
+from workmem_dist.client import reports
+from workmem_dist.client.claim import Claim
+from workmem_dist.client.keeper import LeaseKeeper
+from workmem_dist.client.own_loop import OwnLoop
+from workmem_dist.client.services import Scope, Services, check_scopes
+from workmem_dist.client.task import Task
+from workmem_dist.client.waiting import Endings
+from workmem_dist.context.tokens import Tokenizer
+from workmem_dist.errors import InvalidValue, NotFound
+from workmem_dist.longterm import open_store, store_name
+from workmem_dist.model.names import check_name, check_names, check_namespace, check_text, milliseconds
+from workmem_dist.model.plan import Step, check_plan, listed
+from workmem_dist.model.records import TASK_STATUSES, Event, Record, TaskSummary
+from workmem_dist.store.address import parse_address
+from workmem_dist.store.creation import create_task
+from workmem_dist.store.events import monitor_events
+from workmem_dist.store.keys import TaskKeys
+from workmem_dist.store.namespace import Namespace
+from workmem_dist.store.server import Server
+from workmem_dist.store.task_store import TaskStore, pages
+
+DAY = 86_400
+SHORTEST_LEASE = 0.05
+
+
+class Memory:
+    """`namespace` is its name, and `label` the server's URL without any password."""
+
+    def __init__(self, services: Services) -> None:
+        self.namespace = services.namespace.name
+        self.label = services.namespace.server.address.label
+        self._services = services
+        self._own_loop = OwnLoop(services)
+
+    def __repr__(self) -> str:
+        return f"Memory({self.label!r}, namespace={self.namespace!r})"
+
+    async def create_task(
+        self,
+        goal: str,
+        steps: Iterable[Step] = (),
+        *,
+        constraints: Iterable[str] = (),
+        facts: Mapping[str, Any] | None = None,
+        id: str | None = None,
+        keep_open: bool = False,
+        retention: float | None = None,
+        scope: Scope = None,
+    ) -> Task:
+        """Stores a task, whole or not at all. An `id` in use gives that task, or `Conflict` if its goal differs."""
+        plan = check_plan(steps)
+        task_id = secrets.token_hex(8) if id is None else check_name(id, "task id")
+        if not isinstance(facts, Mapping | None):
+            raise InvalidValue(f"facts must be a dict, not {type(facts).__name__}")
+        if not isinstance(constraints, Iterable):
+            raise InvalidValue(f"constraints must be a list of strings, not {type(constraints).__name__}")
+        settings = {
+            "keep_open": bool(keep_open) or not plan,
+            "retention": milliseconds(DAY if retention is None else retention, "retention"),
+            "retention_if_failed": milliseconds(7 * DAY if retention is None else retention, "retention"),
+            "scopes": check_scopes(scope),
+        }
+        store = await create_task(
+            self._services.namespace,
+            task_id,
+            check_text(goal, "goal"),
+            plan,
+            [
+                check_text(text, "a constraint")
+                for text in ([constraints] if isinstance(constraints, str) else constraints)
+            ],
+            {check_name(key, "fact key"): value for key, value in (facts or {}).items()},
+            settings,
+        )
+        return Task(self._services, task_id, store)
+
+    def task(self, id: str) -> Task:
+        """A handle on a task. If there is none, its methods raise `NotFound`."""
+        return Task(self._services, check_name(id, "task id"))
+
+    async def tasks(self, status: str | None = None) -> list[TaskSummary]:
+        """Every task that is not deleted yet, oldest first."""
+        if status is not None and status not in TASK_STATUSES:
+            raise InvalidValue(f"status must be one of {listed(TASK_STATUSES)}, not {status!r:.60}")
+        namespace = self._services.namespace
+
+        async def summarise(keys: TaskKeys) -> TaskSummary | None:
+            with suppress(NotFound):
+                return await reports.summary(TaskStore(namespace, keys))
+            return None
+
+        found = []
+        for page in pages(await namespace.all_tasks(), 16):
+            found += await asyncio.gather(*map(summarise, page))
+        return [task for task in found if task and status in (None, task.status)]
+
+    async def claim(self, roles: str | Iterable[str], *, wait: float | None = None, lease: float = 10) -> Claim | None:
+        """A ready step of one of these roles, or None if there is none within `wait` seconds.
+
+        Its lease is renewed until it is completed, failed or released, or the step's timeout passes.
+        """
+        names = check_names(roles, "role")
+        if not names:
+            raise InvalidValue("roles must name at least one role")
+        return await self._own_loop.claim(names, milliseconds(wait or 0, "wait") / 1000, check_lease(lease))
+
+    def events(self, after: str | None = None, *, follow: bool = True) -> AsyncIterator[Event]:
+        """Every task's events, from the oldest that the monitor stream holds or after that id."""
+        return monitor_events(self._services.namespace, after, follow)
+
+    async def recall(self, query: str, *, scope: Scope = None, limit: int = 5) -> list[Record]:
+        """The long-term records of a scope, or of several, that bear on the query, best first."""
+        return await self._services.recall(query, check_scopes(scope), limit)
+
+
+def check_lease(lease: float) -> int:
+    return milliseconds(lease, "lease", SHORTEST_LEASE)
+
+
+@asynccontextmanager
+async def connect(
+    url: str | None = None,
+    *,
+    namespace: str | None = None,
+    long_term: str | None = None,
+    tokenizer: str | Callable[[str], int] | None = None,
+) -> AsyncIterator[Memory]:
+    """Opens a namespace. The defaults come from WORKMEM_URL, WORKMEM_NAMESPACE and WORKMEM_LONG_TERM."""
+    url = url or os.environ.get("WORKMEM_URL")
+    if not url:
+        raise InvalidValue(
+            "no Redis URL: pass one or set WORKMEM_URL, such as redis://localhost:6379 "
+            "(`workmem dev-server` starts a local server)"
+        )
+    name = check_namespace(os.environ.get("WORKMEM_NAMESPACE") or "default" if namespace is None else namespace)
+    long_term = long_term or os.environ.get("WORKMEM_LONG_TERM") or None
+    server = Server(parse_address(url))
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback(_shielded, server.close)
+        await server.open()
+        space = Namespace(server, name)
+        store = open_store(long_term, server, space.keys, name)
+        stack.push_async_callback(_shielded, store.close)
+        # In one process there is nobody to disagree with, and the default store follows the current folder.
+        if not server.address.in_process:
+            await space.agree_on_settings(store_name(long_term, server))
+        services = Services(space, store, Tokenizer(tokenizer), LeaseKeeper(space), Endings(space))
+        stack.callback(services.keeper.close)
+        stack.push_async_callback(services.endings.close)
+        memory = Memory(services)
+        stack.push_async_callback(memory._own_loop.close)
+        yield memory
+
+
+async def _shielded(close: Callable[[], Awaitable[None]]) -> None:
+    with anyio.CancelScope(shield=True):
+        await close()

@@ -1,0 +1,94 @@
+"""Claims one step at a time, for agents that run their own loop."""
+
+import asyncio
+import itertools
+import time
+import weakref
+from collections.abc import Sequence
+
+import anyio
+
+from workmem_dist.client.claim import Claim
+from workmem_dist.client.keeper import new_holder_id
+from workmem_dist.client.services import Services
+from workmem_dist.client.waiting import CLEANUP_SECONDS, in_background, wait_for
+from workmem_dist.model.stored import Presence
+from workmem_dist.store.advance import Advancer, Claimant, Grant, Report
+from workmem_dist.store.signals import listen
+
+RECHECK_SECONDS = 2
+PRESENCE_LEASE = 10_000
+
+
+class OwnLoop:
+    """Each claim is a holder of its own, so that one which is dropped unfinished lets its lease run out."""
+
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._id = new_holder_id()
+        self._roles: set[str] = set()
+        self._rotation = itertools.count()
+        self._open: weakref.WeakSet[Claim] = weakref.WeakSet()
+
+    async def claim(self, roles: Sequence[str], wait: float, lease: int) -> Claim | None:
+        keeper, claimant = self._services.keeper, Claimant(new_holder_id(), roles, lease)
+        self._roles.update(roles)
+        keeper.keep(self._id, PRESENCE_LEASE, Presence(tuple(sorted(self._roles))))
+        keeper.keep(claimant.holder, lease)
+        claim = None
+        try:
+            if grant := await self._wait_for_grant(claimant, wait):
+                claim = self._claim_of(grant, claimant)
+                await claim._load()
+            return claim
+        finally:
+            if claim is None:
+                keeper.drop(claimant.holder)
+
+    async def close(self) -> None:
+        """Hands back what is still claimed. If Redis does not answer, the leases run out instead."""
+        with anyio.move_on_after(CLEANUP_SECONDS, shield=True):
+            await asyncio.gather(*(claim.release() for claim in list(self._open)), return_exceptions=True)
+
+    async def _wait_for_grant(self, claimant: Claimant, wait: float) -> Grant | None:
+        namespace, deadline = self._services.namespace, time.monotonic() + wait
+        partitions = namespace.keys.partitions
+        first = next(self._rotation) % len(partitions)
+        advancers = [Advancer(namespace, partition, claimant) for partition in partitions[first:] + partitions[:first]]
+        if (grant := await _ask_each(advancers, waits=False)) or not wait:
+            return grant
+        stirred = asyncio.Event()
+        async with in_background(listen(namespace, f"to:{claimant.holder}", lambda _: stirred.set())):
+            while True:
+                due = [advancer.due_in for advancer in advancers if advancer.due_in is not None]
+                await wait_for(stirred, min(RECHECK_SECONDS, deadline - time.monotonic(), *due))
+                waits = time.monotonic() < deadline
+                if (grant := await _ask_each(advancers, waits=waits)) or not waits:
+                    return grant
+
+    def _claim_of(self, grant: Grant, claimant: Claimant) -> Claim:
+        services = self._services
+
+        async def send(report: Report) -> str:
+            (outcome,), _ = await Advancer(services.namespace, grant.task.partition, claimant).advance(
+                [report], 0, waits=False
+            )
+            if not outcome.startswith(("stale", "invalid")):
+                services.keeper.drop(claimant.holder)
+            return outcome
+
+        claim = Claim(services, grant, send)
+        weakref.finalize(claim, services.keeper.drop, claimant.holder)
+        self._open.add(claim)
+        return claim
+
+
+async def _ask_each(advancers: Sequence[Advancer], *, waits: bool) -> Grant | None:
+    for advancer in advancers:
+        while True:
+            _, grants = await advancer.advance([], 1, waits=waits)
+            if grants:
+                return grants[0]
+            if not advancer.next_up:
+                break
+    return None

@@ -1,0 +1,51 @@
+"""What a Memory shares with its tasks and claims."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from weakref import WeakValueDictionary
+
+from workmem_dist.client.keeper import LeaseKeeper
+from workmem_dist.client.waiting import Endings
+from workmem_dist.context.tokens import Tokenizer
+from workmem_dist.errors import InvalidValue
+from workmem_dist.longterm.protocol import DEFAULT_SCOPE, LongTermStore
+from workmem_dist.model.names import check_count, check_name, check_text
+from workmem_dist.model.records import Record
+from workmem_dist.store.namespace import Namespace
+from workmem_dist.store.task_store import TaskStore
+
+Scope = str | Sequence[str] | None
+MAX_RECALL = 1000
+
+
+@dataclass(frozen=True)
+class Services:
+    namespace: Namespace
+    long_term: LongTermStore
+    tokenizer: Tokenizer
+    keeper: LeaseKeeper
+    endings: Endings
+    _turns: WeakValueDictionary[tuple[str, str], asyncio.Lock] = field(default_factory=WeakValueDictionary)
+
+    def patient(self) -> "Services":
+        """The same, with calls to Redis that outlast any outage."""
+        return replace(self, namespace=self.namespace.patient())
+
+    def update_turn(self, task: TaskStore, key: str) -> asyncio.Lock:
+        """Updaters of one fact queue within a process, so that only processes race for it."""
+        return self._turns.setdefault((task.keys.handle, key), asyncio.Lock())
+
+    async def recall(self, query: str, scopes: Sequence[str], limit: int) -> list[Record]:
+        return await self.long_term.search(
+            check_text(query, "query"), scopes, check_count(limit, "limit", 1, MAX_RECALL)
+        )
+
+
+def check_scopes(scope: Scope) -> list[str]:
+    if scope is None:
+        return [DEFAULT_SCOPE]
+    scopes = scope if isinstance(scope, list | tuple) else [scope]
+    if not scopes:
+        raise InvalidValue("scope must name at least one scope")
+    return list(dict.fromkeys(check_name(name, "scope") for name in scopes))

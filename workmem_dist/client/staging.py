@@ -1,0 +1,98 @@
+"""A claim's changes to facts, which stay in its process until it commits."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from decimal import MAX_PREC, Context, Decimal
+from typing import Any
+
+from workmem_dist.errors import InvalidValue
+from workmem_dist.model.stored import Write
+from workmem_dist.model.values import decode, encode
+from workmem_dist.store.task_store import join_lists
+
+# Takes a fact's JSON, or None if it is not set, to what it becomes.
+Change = Callable[[str | None], str | None]
+
+
+def updating(key: str, fn: Callable[[Any], Any], default: Any) -> Change:
+    if not callable(fn) or inspect.iscoroutinefunction(fn):
+        raise InvalidValue("update needs a plain function from the old value to the new one")
+    # Through JSON, so that a function that alters its argument starts from the same default each time.
+    fallback = encode(default, "default")
+    return lambda old: encode(fn(decode(fallback if old is None else old)), f"fact {key!r}")
+
+
+def add_numbers(a: str, b: str) -> str:
+    """The exact sum, as lua/lib/decimal.lua gives it."""
+    total = format(Context(prec=MAX_PREC).add(Decimal(a), Decimal(b)), "f")
+    return f"{total}.0" if "e" in a + b and "." not in total else total
+
+
+@dataclass
+class StagedFact:
+    """The changes to one fact. They need its stored value only once an `update` is among them."""
+
+    key: str
+    seen_version: int | None = None
+    guarded: bool = False
+    assigned: bool = False
+    promote: bool | None = None
+    changes: list[Change] = field(default_factory=list)
+    updated: bool = False
+    op: str | None = None
+    amounts: list[str] = field(default_factory=list)
+    # The stored version that `value` was worked out from. None until one is read, or if the fact is assigned.
+    base_version: int | None = None
+    value: str | None = None
+
+    def assign(self, encoded: str | None, promote: bool) -> None:
+        self.guarded = self.seen_version is not None
+        self.assigned, self.promote, self.value, self.base_version = True, promote, encoded, None
+
+    def rebase(self, version: int, stored: str | None) -> None:
+        if version != self.base_version and not self.assigned:
+            for change in self.changes:
+                stored = change(stored)
+            self.base_version, self.value = version, stored
+
+    def update(self, change: Change) -> None:
+        self._apply(change)
+        self.updated = True
+
+    def add(self, op: str, amount: str) -> None:
+        """An increment by a number, or an append of a list's items."""
+        if self.op not in (None, op) and not (self.assigned or self.updated):
+            raise InvalidValue(f"cannot both increment fact {self.key!r} and append to it")
+        self._apply(lambda old: self._added(op, old, amount))
+        self.op = op
+        self.amounts.append(amount)
+
+    def write(self, chunks: dict[str, str]) -> Write | None:
+        if self.assigned or self.updated:
+            write = Write.of(
+                self.key, "unset" if self.value is None else "set", self.value or "null", chunks, self.promote
+            )
+            write.expect = (self.seen_version if self.guarded else None) if self.assigned else self.base_version
+            write.rerun = self.guarded
+            return write
+        if self.op == "append":
+            return Write.of(self.key, "append", join_lists(self.amounts), chunks)
+        if self.op == "increment":
+            total = "0"
+            for amount in self.amounts:
+                total = add_numbers(total, amount)
+            return Write.of(self.key, "increment", total, chunks)
+        return None
+
+    def _apply(self, change: Change) -> None:
+        if self.assigned or self.base_version is not None:
+            self.value = change(self.value)
+        self.changes.append(change)
+
+    def _added(self, op: str, old: str | None, amount: str) -> str:
+        if old is None:
+            return amount
+        if old[0] not in ("[" if op == "append" else "-0123456789"):
+            raise InvalidValue(f"cannot {op} fact {self.key!r}: it is not a {'list' if op == 'append' else 'number'}")
+        return join_lists([old, amount]) if op == "append" else add_numbers(old, amount)

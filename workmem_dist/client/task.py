@@ -1,0 +1,155 @@
+"""A handle on one task. Its writes land at once."""
+
+import asyncio
+import random
+import time
+from collections.abc import AsyncIterator, Callable
+from typing import Any
+
+from workmem_dist.client import reports
+from workmem_dist.client.material import Standpoint
+from workmem_dist.client.services import Services
+from workmem_dist.client.staging import updating
+from workmem_dist.client.view import View
+from workmem_dist.client.waiting import wait_for
+from workmem_dist.errors import NotFound, TaskFailed
+from workmem_dist.model.bulky import pack
+from workmem_dist.model.names import check_count, check_name, check_text, milliseconds
+from workmem_dist.model.records import Event, Fact, Outcome, Snapshot, TaskSummary
+from workmem_dist.model.stored import Write, encode_amount
+from workmem_dist.model.values import decode, encode
+from workmem_dist.store.events import task_events
+from workmem_dist.store.namespace import Outdated
+from workmem_dist.store.task_store import TaskStore
+
+RECHECK_SECONDS = 2
+
+
+class Task(View):
+    """It stays with the task that it first met: after that is deleted, a new one of the same id is a stranger."""
+
+    def __init__(self, services: Services, id: str, store: TaskStore | None = None) -> None:
+        self.id = id
+        self._services = services
+        self._found = store
+
+    def __repr__(self) -> str:
+        return f"Task({self.id!r})"
+
+    async def get(self, key: str, default: Any = None, *, type: Any = None) -> Any:
+        """A fact's value, as `type` if given, or `default` if it is not set."""
+        store = await self._store()
+        fact = await store.fact(check_name(key, "fact key"))
+        return default if fact.kind == "unset" else decode(await store.fact_json(key, fact), type)
+
+    async def fact(self, key: str) -> Fact:
+        """A fact with its version and author. Raises `NotFound` if it is not set."""
+        store = await self._store()
+        fact = await store.fact(check_name(key, "fact key"))
+        if fact.kind == "unset":
+            raise NotFound(f"task {self.id!r} has no fact {key!r}")
+        return Fact(decode(await store.fact_json(key, fact)), fact.version, fact.author)
+
+    async def set(self, key: str, value: Any, *, promote: bool = False, if_version: int | None = None) -> int:
+        """Returns the new version. Raises `Conflict` unless the fact is at `if_version`, where 0 means not set."""
+        expect = None if if_version is None else check_count(if_version, "if_version")
+        return int((await self._write(key, "set", encode(value, f"fact {key!r}"), bool(promote), expect))["version"])
+
+    async def unset(self, key: str) -> None:
+        await self._write(key, "unset", "null", promote=False)
+
+    async def update(self, key: str, fn: Callable[[Any], Any], *, default: Any = None) -> Any:
+        """Sets a fact to `fn(value)` and returns that. `fn` must be pure: it is applied again after a conflict."""
+        store, change = await self._store(), updating(check_name(key, "fact key"), fn, default)
+        async with self._services.update_turn(store, key):
+            while True:
+                fact = await store.fact(key)
+                encoded = str(change(None if fact.kind == "unset" else await store.fact_json(key, fact)))
+                try:
+                    await self._write(key, "set", encoded, expect=fact.version)
+                except Outdated:
+                    await asyncio.sleep(random.uniform(0, 0.002))
+                else:
+                    return decode(encoded)
+
+    async def increment(self, key: str, by: float = 1) -> Any:
+        """Adds to a number, which starts at 0, and returns the total."""
+        return decode((await self._write(key, "increment", encode_amount(key, by)))["total"])
+
+    async def append(self, key: str, item: Any) -> None:
+        await self._write(key, "append", encode([item], f"fact {key!r}"))
+
+    async def constrain(self, text: str, *, met: bool = False) -> None:
+        """Adds a rule that every context holds word for word, or changes whether it is met."""
+        store = await self._store()
+        chunks: dict[str, str] = {}
+        stored = pack(encode(check_text(text, "a constraint"), "constraint"), chunks)
+        await store.upload(chunks)
+        await store.write("write", constraint={"text": stored, "met": bool(met)})
+
+    async def wait(self, timeout: float | None = None) -> Outcome:
+        """The outcome, or `TaskFailed`. After `timeout` it raises `TimeoutError` and the task goes on."""
+        deadline = time.monotonic() + milliseconds(float("inf") if timeout is None else timeout, "timeout") / 1000
+        store = await self._store()
+        with self._services.endings.of(store.keys.handle) as ended:
+            while True:
+                state = await store.state()
+                if state.ended_at and (outcome := await reports.outcome(store)):
+                    break
+                if time.monotonic() >= deadline:
+                    reasons = "".join(f"; {reason}" for reason in await reports.reasons(store))
+                    raise TimeoutError(f"task {self.id!r} is still {state.status} after {timeout:g} s{reasons}")
+                await wait_for(ended, min(RECHECK_SECONDS, deadline - time.monotonic()))
+        if outcome.status != "succeeded":
+            raise TaskFailed(await reports.failure_message(store, outcome), outcome)
+        return outcome
+
+    async def snapshot(self) -> Snapshot:
+        """Every step and fact, and why the task cannot move if it cannot."""
+        return await reports.snapshot(await self._store())
+
+    async def summary(self) -> TaskSummary:
+        """The status and the counts of steps, at the same small cost for any task."""
+        return await reports.summary(await self._store())
+
+    async def events(self, after: str | None = None, *, follow: bool = True) -> AsyncIterator[Event]:
+        """The task's events from its start, or after that id, to its end; with `follow=False`, up to now."""
+        async for event in task_events(await self._store(), after, follow):
+            yield event
+
+    async def finish(self) -> None:
+        """Lets a task that is kept open end once its steps have."""
+        await self._control("finish")
+
+    async def cancel(self) -> bool:
+        """Ends every unfinished step and keeps the rest. Returns False if all the work was already over."""
+        return await self._control("cancel")
+
+    async def delete(self) -> None:
+        """Removes the working memory now, even of a running task. What was promoted stays."""
+        await (await self._store()).run("delete")
+
+    async def _control(self, action: str) -> bool:
+        store = await self._store()
+        reply = await store.write("control", action=action)
+        await store.finish_jobs(reply)
+        return bool(reply["applied"])
+
+    async def _write(
+        self, key: str, op: str, encoded: str, promote: bool | None = None, expect: int | None = None
+    ) -> dict[str, Any]:
+        store = await self._store()
+        chunks: dict[str, str] = {}
+        write = Write.of(check_name(key, "fact key"), op, encoded, chunks, promote)
+        write.expect = expect
+        await store.upload(chunks)
+        return await store.write("write", write=write)
+
+    async def _store(self) -> TaskStore:
+        if self._found is None:
+            namespace = self._services.namespace
+            self._found = TaskStore(namespace, await namespace.find(self.id))
+        return self._found
+
+    async def _standpoint(self) -> Standpoint:
+        return Standpoint()

@@ -1,0 +1,100 @@
+"""What a Task and a Claim have in common: results, notes, contexts and recall."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+from workmem_dist.client.material import Standpoint, gather
+from workmem_dist.client.refs import text_of
+from workmem_dist.client.services import Scope, Services, check_scopes
+from workmem_dist.context.assembly import assemble
+from workmem_dist.context.paging import page_of
+from workmem_dist.errors import InvalidValue, NotFound
+from workmem_dist.model.bulky import pack
+from workmem_dist.model.names import check_count, check_name, check_names, check_text
+from workmem_dist.model.records import Context, Page, Record
+from workmem_dist.model.stored import NoteRow
+from workmem_dist.model.values import encode
+from workmem_dist.store.task_store import TaskStore, parse_step
+
+NOTE_KINDS = ("thought", "tool", "user", "assistant")
+
+
+class View(ABC):
+    _services: Services
+
+    @abstractmethod
+    async def _store(self) -> TaskStore: ...
+
+    @abstractmethod
+    async def _standpoint(self) -> Standpoint: ...
+
+    def _credentials(self) -> dict[str, str]:
+        """The step and token that a write is checked against."""
+        return {}
+
+    async def result(self, step_id: str, *, type: Any = None) -> Any:
+        """A step's result, as `type` if given. Raises `NotFound` if it has none."""
+        store, step_id = await self._store(), check_name(step_id, "step id")
+        row, stored = await store.read(("HGET", "steps", step_id), ("HGET", "results", step_id))
+        if row is None:
+            raise NotFound(f"task {store.id!r} has no step {step_id!r}")
+        if stored is None:
+            raise NotFound(f"step {step_id!r} has no result: it is {parse_step(row).status}")
+        return await store.value(stored, type)
+
+    async def note(
+        self,
+        text: str,
+        *,
+        kind: str = "thought",
+        name: str | None = None,
+        args: Any = None,
+        call_id: str | None = None,
+        key: str | None = None,
+    ) -> str:
+        """Adds a note at once and returns its ref. One with a `key` replaces the last of that key in contexts."""
+        if kind not in NOTE_KINDS:
+            raise InvalidValue(f"kind must be one of {', '.join(NOTE_KINDS)}, not {kind!r:.60}")
+        store, credentials = await self._store(), self._credentials()
+        chunks: dict[str, str] = {}
+        note = NoteRow(
+            kind,
+            pack(encode(check_text(text, "a note's text"), "note"), chunks),
+            name=None if name is None else check_name(name, "name"),
+            args=None if args is None else pack(encode(args, "args"), chunks),
+            call_id=None if call_id is None else check_name(call_id, "call_id"),
+            key=None if key is None else check_name(key, "key"),
+            step=credentials.get("step"),
+        )
+        await store.upload(chunks)
+        reply = await store.write("note", note=msgspec.json.encode(note).decode(), kind=kind, **credentials)
+        return f"note:{reply['number']}"
+
+    async def context(
+        self, budget: int, *, query: str | None = None, pin: Iterable[str] = (), exclude: Iterable[str] = ()
+    ) -> Context:
+        """What a model needs now, in at most `budget` tokens. `pin` and `exclude` name fact keys or step ids."""
+        check_count(budget, "budget")
+        query = None if query is None else check_text(query, "query")
+        count = await self._services.tokenizer.counter()
+        store, standpoint = await self._store(), await self._standpoint()
+        material = await gather(store, standpoint, check_names(pin, "pin"), check_names(exclude, "exclude"))
+        return assemble(material, budget, count)
+
+    async def read(self, ref: str, *, offset: int = 0, budget: int = 1000) -> Page:
+        """A page of what a ref names, in at most `budget` tokens. Go on with `offset=page.next`."""
+        check_count(offset, "offset")
+        check_count(budget, "budget", 1)
+        text = await text_of(await self._store(), await self._standpoint(), check_text(ref, "ref"))
+        return page_of(text, offset, budget, await self._services.tokenizer.counter())
+
+    async def recall(self, query: str, *, scope: Scope = None, limit: int = 5) -> list[Record]:
+        """Long-term records from the task's scopes, or from those of them that `scope` names."""
+        own = (await (await self._store()).state()).scopes
+        scopes = own if scope is None else check_scopes(scope)
+        if foreign := [name for name in scopes if name not in own]:
+            raise InvalidValue(f"scope {foreign[0]!r} is not one of this task's scopes")
+        return await self._services.recall(query, scopes, limit)

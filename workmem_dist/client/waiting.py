@@ -1,0 +1,100 @@
+"""Background tasks and timed waits on the asyncio loop."""
+
+import asyncio
+import contextvars
+import threading
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator
+from concurrent.futures import Future
+from contextlib import asynccontextmanager, contextmanager
+from typing import Any, TypeVar
+
+import anyio
+
+from workmem_dist.store.namespace import Namespace
+from workmem_dist.store.signals import listen
+
+T = TypeVar("T")
+CLEANUP_SECONDS = 2
+
+
+async def wait_for(event: asyncio.Event, seconds: float) -> None:
+    """Returns with the event cleared, once it was set or the time is up."""
+    if not event.is_set():
+        timer = asyncio.get_running_loop().call_later(seconds, event.set)
+        try:
+            await event.wait()
+        finally:
+            timer.cancel()
+    event.clear()
+
+
+async def stop_tasks(tasks: Iterable[asyncio.Task[Any]], seconds: float | None = CLEANUP_SECONDS) -> None:
+    """Cancels tasks and gives them time to clean up, even if the caller is being cancelled."""
+    cancelled = [task for task in tasks if task.cancel()]
+    if cancelled:
+        with anyio.CancelScope(shield=True):
+            await asyncio.wait(cancelled, timeout=seconds)
+
+
+@asynccontextmanager
+async def in_background(*coroutines: Coroutine[Any, Any, Any]) -> AsyncIterator[list[asyncio.Task[Any]]]:
+    tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
+    try:
+        yield tasks
+    finally:
+        await stop_tasks(tasks, None)
+
+
+async def first_of(*coroutines: Coroutine[Any, Any, Any]) -> Any:
+    """What the first to end returns or raises, as itself and not in an exception group. The rest are cancelled."""
+    async with in_background(*coroutines) as tasks:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        return next(task for task in tasks if task in done).result()
+
+
+async def in_thread(function: Callable[..., T], *args: Any) -> T:
+    """Runs users' blocking code. If it hangs, cancelling this leaves it behind, and the process can still exit."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(function(*args))
+            except StopIteration as error:  # An asyncio future cannot hold this one.
+                future.set_exception(RuntimeError(f"StopIteration: {error}"))
+            except BaseException as error:
+                future.set_exception(error)
+
+    threading.Thread(target=contextvars.copy_context().run, args=[run], name="workmem-agent", daemon=True).start()
+    return await asyncio.wrap_future(future)
+
+
+class Endings:
+    """Tells those who wait for a task when to look again, over one connection however many they are."""
+
+    def __init__(self, namespace: Namespace) -> None:
+        self._namespace = namespace
+        self._waiters: dict[str, set[asyncio.Event]] = {}
+        self._listeners: list[asyncio.Task[None]] = []
+
+    @contextmanager
+    def of(self, handle: str) -> Iterator[asyncio.Event]:
+        if not self._listeners:
+            self._listeners.append(asyncio.create_task(listen(self._namespace, "ended", self._on_signal)))
+        event = asyncio.Event()
+        waiters = self._waiters.setdefault(handle, set())
+        waiters.add(event)
+        try:
+            yield event
+        finally:
+            waiters.remove(event)
+            if not waiters:
+                del self._waiters[handle]
+
+    async def close(self) -> None:
+        await stop_tasks(self._listeners)
+
+    def _on_signal(self, handle: str | None) -> None:
+        for waiters in self._waiters.values() if handle is None else [self._waiters.get(handle, set())]:
+            for event in waiters:
+                event.set()

@@ -1,0 +1,1 @@
+"""Token counting, rendering and selection. No Redis."""

@@ -1,0 +1,16 @@
+"""Cuts a text into pages that fit a budget and join to the original."""
+
+from workmem_dist.context.tokens import Counter
+from workmem_dist.errors import BudgetTooSmall
+from workmem_dist.model.records import Page
+
+
+def page_of(text: str, offset: int, budget: int, count: Counter) -> Page:
+    """Offsets count characters, so no page ends inside one."""
+    length = budget * 6
+    while (tokens := count(page := text[offset : offset + length])) > budget:
+        if len(page) <= 1:
+            raise BudgetTooSmall(f"the next character takes {tokens} tokens, over the budget of {budget}")
+        length = max(1, min(len(page) - 1, len(page) * budget * 49 // (tokens * 50)))
+    end = offset + len(page)
+    return Page(page, end if end < len(text) else None)

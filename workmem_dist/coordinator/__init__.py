@@ -1,0 +1,1 @@
+"""Sees tasks through: lost leases, cascades, compaction, promotion and deletion."""

@@ -1,0 +1,53 @@
+"""Copies what a task marked into the long-term store. Only then does the task succeed."""
+
+import logging
+from typing import Any
+
+from workmem_dist.errors import NotFound, WorkmemError
+from workmem_dist.longterm.protocol import LongTermStore
+from workmem_dist.model.records import Record
+from workmem_dist.model.stored import moment
+from workmem_dist.model.values import decode
+from workmem_dist.store.task_store import TaskStore, pages, parse_task
+
+RECORDS_A_BATCH = 50
+log = logging.getLogger("workmem_dist")
+
+
+async def promote(task: TaskStore, store: LongTermStore) -> None:
+    """Safe to repeat from any point: each record has an id that the store takes once."""
+    ((row, stored_goal),) = await task.read(("HMGET", "task", "state", "goal"))
+    state, goal, marks = parse_task(row), await task.value(stored_goal), await task.links("promote")
+    if state.promoting_at is None:
+        return
+    try:
+        for page in pages(marks, RECORDS_A_BATCH):
+            records = {}
+            for mark in page:
+                kind, key = mark.split("\t")
+                if found := await _marked(task, kind, key):
+                    value, step_id, version = found
+                    author = (await task.steps([step_id]))[step_id].role if step_id else None
+                    record = Record(
+                        key, value, state.scopes[0], task.id, moment(state.promoting_at), goal, step_id, author
+                    )
+                    records[f"{task.keys.handle}:{kind}:{key}:{version}"] = record
+            await store.add(records)
+    except NotFound:
+        raise
+    except Exception as error:
+        trouble = str(error) if isinstance(error, WorkmemError) else f"{type(error).__name__}: {error}"
+        if trouble != state.trouble:
+            log.warning("task %r waits for the long-term store: %s", task.id, trouble)
+        await task.write("promoted", trouble=trouble[:1000])
+    else:
+        await task.write("promoted", records=len(marks))
+
+
+async def _marked(task: TaskStore, kind: str, key: str) -> tuple[Any, str | None, int] | None:
+    """The value, the step that wrote it, and its version."""
+    if kind == "step":
+        step = (await task.steps([key]))[key]
+        return await task.value((await task.fields("results", [key]))[key]), key, step.changed
+    fact = await task.fact(key)
+    return (decode(await task.fact_json(key, fact)), fact.author, fact.version) if fact.promote else None

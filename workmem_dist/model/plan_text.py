@@ -1,0 +1,308 @@
+"""From JSON or YAML text to a plan.
+
+Both are read into one tree that keeps each scalar's spelling and position. The field then decides what a bare
+scalar means, so `id: 010` is the id "010" and not YAML's octal eight.
+"""
+
+import json
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import yaml
+
+from workmem_dist.errors import InvalidPlan
+from workmem_dist.model.plan import Step, check_plan, listed
+from workmem_dist.model.values import MAX_DEPTH, decode
+
+# What aliases may add to a document, in characters, counting each node as NODE_WEIGHT of them.
+MAX_ALIASED = 64 * 2**20
+NODE_WEIGHT = 32
+# A value sits under the plan, its steps and a step.
+_MAX_NESTING = MAX_DEPTH + 3
+_EMPTY = "the plan is empty"
+_NULLS = ("", "~", "null", "Null", "NULL")
+_FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_INTEGER = re.compile(r"-?(0|[1-9][0-9]*)")
+_FLOAT = re.compile(r"-?((0|[1-9][0-9]*)(\.[0-9]+)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
+_DISPUTED_NUMBER = re.compile(
+    r"[-+]?([0-9][0-9_]*(\.[0-9_]*)?|\.[0-9]+|0x[0-9a-f]+|0o[0-7]+|0b[01]+|\.inf|\.nan)", re.IGNORECASE
+)
+_JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[^\s,:\[\]{}]+|[\[\]{}\n]')
+
+
+@dataclass(slots=True)
+class Node:
+    """A scalar's text, a list or a mapping. `bare` is a scalar's syntax if it had no quotes."""
+
+    content: "str | list[Node] | dict[str, Node]"
+    line: int
+    column: int
+    bare: str = ""
+    key: "Node | None" = None
+
+    @property
+    def null(self) -> bool:
+        return bool(self.bare) and self.content in _NULLS
+
+    def at(self, message: str) -> str:
+        return f"line {self.line}, column {self.column}: {message}"
+
+
+@dataclass
+class PlanFile:
+    """`options` are for `create_task`. `doubts` are places that may not mean what their author thinks."""
+
+    goal: str
+    steps: list[Step]
+    options: dict[str, Any]
+    doubts: list[str]
+
+
+def read_json(text: str) -> Node:
+    try:
+        json.loads(text, parse_int=len)
+    except json.JSONDecodeError as error:
+        hint = "; JSON allows no comments and no comma before a closing bracket"
+        cause = error.msg + (hint if text[error.pos : error.pos + 1] in ("/", "#", "]", "}") else "")
+        raise _bad_syntax("JSON", text, error.lineno, error.colno, cause) from None
+    except RecursionError:
+        raise InvalidPlan(f"nested deeper than the limit of {MAX_DEPTH}") from None
+    # The json module reports no positions, so the text that it accepted is walked once more.
+    tree, line, line_start = _Tree(), 1, 0
+    for match in _JSON_TOKEN.finditer(text):
+        token, column = match[0], match.start() - line_start + 1
+        if token == "\n":
+            line, line_start = line + 1, match.end()
+        elif token in "[{":
+            tree.open(Node([] if token == "[" else {}, line, column))
+        elif token in "]}":
+            tree.close()
+        elif token[0] == '"':
+            tree.add(Node(json.loads(token), line, column))
+        else:
+            tree.add(Node(token, line, column, "json"))
+    return tree.root()
+
+
+def read_yaml(text: str) -> Node:
+    tree, weight, aliased = _Tree(), 0, 0
+    anchors: dict[str, tuple[Node, int]] = {}
+    opened: list[tuple[str | None, int]] = []
+    for event in _yaml_events(text):
+        node = Node("", event.start_mark.line + 1, event.start_mark.column + 1)
+        tag = (getattr(event, "tag", None) or "").replace("tag:yaml.org,2002:", "!!")
+        if tag not in ("", "!!str", "!!seq", "!!map"):
+            raise InvalidPlan(node.at(f"the tag {tag} is not supported; quote text that starts with '!'"))
+        if isinstance(event, yaml.ScalarEvent):
+            node.content, node.bare = event.value, "" if event.style or tag else "yaml"
+            weight += NODE_WEIGHT + len(event.value)
+            if event.anchor:
+                anchors[event.anchor] = node, NODE_WEIGHT + len(event.value)
+            tree.add(node)
+        elif isinstance(event, yaml.CollectionStartEvent):
+            node.content = [] if isinstance(event, yaml.SequenceStartEvent) else {}
+            opened.append((event.anchor, weight))
+            weight += NODE_WEIGHT
+            tree.open(node)
+        elif isinstance(event, yaml.CollectionEndEvent):
+            closed, (anchor, before) = tree.close(), opened.pop()
+            if anchor:
+                anchors[anchor] = closed, weight - before
+        elif isinstance(event, yaml.AliasEvent):
+            if event.anchor not in anchors:
+                raise InvalidPlan(node.at(f"the alias *{event.anchor} names no anchor that ends before it"))
+            target, size = anchors[event.anchor]
+            weight, aliased = weight + size, aliased + size
+            if aliased > MAX_ALIASED:
+                raise InvalidPlan(node.at(f"aliases expand past the limit of {MAX_ALIASED >> 20} MiB"))
+            node.content, node.bare = target.content, target.bare
+            tree.add(node)
+    return tree.root()
+
+
+def read_plan_file(root: Node) -> PlanFile:
+    """The task that a trusted document describes, or `InvalidPlan` with every fault in its form."""
+    reader = Reader()
+    readers: dict[str, Callable[[Node], Any]] = {
+        "goal": reader.text,
+        "constraints": reader.texts,
+        "facts": reader.facts,
+        "steps": reader.steps,
+        "id": reader.text,
+        "keep_open": reader.flag,
+        "retention": reader.value,
+        "scope": reader.text,
+    }
+    options = reader.fields(root, "the plan", readers, required="goal")
+    if not reader.faults and not options.get("steps") and not options.get("keep_open"):
+        reader.refuse(root, "the plan has no steps; set keep_open: true if they will be added later")
+    if reader.faults:
+        raise InvalidPlan(list(dict.fromkeys(reader.faults)))
+    return PlanFile(options.pop("goal"), check_plan(options.pop("steps", ())), options, reader.doubts)
+
+
+@dataclass
+class Reader:
+    """Reads nodes as the type that their field has, and collects faults rather than stop at the first."""
+
+    faults: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
+
+    def refuse(self, node: Node, message: str) -> Any:
+        self.faults.append(node.at(message))
+
+    def fields(
+        self, node: Node, what: str, readers: Mapping[str, Callable[[Node], Any]], required: str
+    ) -> dict[str, Any]:
+        if not isinstance(node.content, dict):
+            self.refuse(node, f"{what} must be a mapping with the keys {listed(readers)}")
+            return {}
+        found = {}
+        for name, child in node.content.items():
+            if name not in readers:
+                self.refuse(child.key or child, f"unknown key {name!r:.60} in {what} (the keys are {listed(readers)})")
+            elif not child.null or (name == "timeout" and child.content):  # `timeout: null` is not the default.
+                found[name] = readers[name](child)
+        if required not in found:
+            self.refuse(node, f"{what} has no {required!r}")
+        return found
+
+    def steps(self, node: Node) -> Any:
+        if not isinstance(node.content, list):
+            return self.refuse(node, "steps must be a list")
+        readers = {
+            **dict.fromkeys(("id", "instruction", "role"), self.text),
+            "after": self.texts,
+            **dict.fromkeys(("input", "retries", "timeout", "priority"), self.value),
+            "when": self.text,
+            **dict.fromkeys(("allow_failure", "promote"), self.flag),
+        }
+        steps = (self.fields(item, "a step", readers, required="id") for item in node.content)
+        return [Step(**step) for step in steps if "id" in step]
+
+    def facts(self, node: Node) -> Any:
+        if not isinstance(node.content, dict):
+            return self.refuse(node, "facts must be a mapping of names to values")
+        return {key: self.value(child) for key, child in node.content.items()}
+
+    def text(self, node: Node) -> Any:
+        if not isinstance(node.content, str) or node.null:
+            return self.refuse(node, "expected text; quote it if it is null, holds ': ' or starts with '[' or '{'")
+        return node.content
+
+    def texts(self, node: Node) -> list[str]:
+        return [self.text(item) for item in (node.content if isinstance(node.content, list) else [node])]
+
+    def flag(self, node: Node) -> Any:
+        flag = _FLAGS.get(str(node.content).lower()) if node.bare else None
+        return self.refuse(node, "expected true or false, without quotes") if flag is None else flag
+
+    def value(self, node: Node, depth: int = 0) -> Any:
+        if isinstance(node.content, str):
+            return self._bare_value(node, node.content) if node.bare else node.content
+        if depth >= MAX_DEPTH:
+            return self.refuse(node, f"nested deeper than the limit of {MAX_DEPTH}")
+        if isinstance(node.content, list):
+            return [self.value(item, depth + 1) for item in node.content]
+        return {key: self.value(child, depth + 1) for key, child in node.content.items()}
+
+    def _bare_value(self, node: Node, text: str) -> Any:
+        if node.null:
+            return None
+        if (flag := _FLAGS.get(text.lower())) is not None:
+            if text.lower() in ("true", "false"):
+                return flag
+            return self.refuse(node, f'{text} is ambiguous: write {str(flag).lower()}, or "{text}" for the text')
+        if _INTEGER.fullmatch(text):
+            return decode(text)
+        if _FLOAT.fullmatch(text) and math.isfinite(number := float(text)):
+            if node.bare == "yaml" and repr(number) != text:
+                self.doubts.append(node.at(f"{text:.60} is read as the number {number!r}; quote it if it is text"))
+            return number
+        if node.bare == "json" or _FLOAT.fullmatch(text) or _DISPUTED_NUMBER.fullmatch(text):
+            return self.refuse(node, f"{text:.60} is not a plain finite number: write one, or quote it if it is text")
+        return text
+
+
+class _Tree:
+    """Builds nodes from a flat run of starts, scalars and ends, so that deep input cannot overflow the stack."""
+
+    def __init__(self) -> None:
+        self._open: list[tuple[Node, list[Node]]] = [(Node([], 1, 1), [])]
+        self._faults: list[str] = []
+
+    def add(self, node: Node) -> None:
+        self._open[-1][1].append(node)
+
+    def open(self, node: Node) -> None:
+        if len(self._open) > _MAX_NESTING:
+            raise InvalidPlan(node.at(f"nested deeper than the limit of {MAX_DEPTH}"))
+        self.add(node)
+        self._open.append((node, []))
+
+    def close(self) -> Node:
+        node, items = self._open.pop()
+        node.content = items if isinstance(node.content, list) else self._pair(items)
+        return node
+
+    def root(self) -> Node:
+        documents = [document for document in self._open[0][1] if not document.null]
+        if not documents:
+            raise InvalidPlan(_EMPTY)
+        self._faults += (extra.at("a second document; keep one plan in a file") for extra in documents[1:2])
+        if self._faults:
+            raise InvalidPlan(self._faults)
+        return documents[0]
+
+    def _pair(self, items: list[Node]) -> dict[str, Node]:
+        own: dict[str, Node] = {}
+        merged: dict[str, Node] = {}
+        for key, value in zip(items[::2], items[1::2], strict=True):
+            if not isinstance(key.content, str):
+                self._faults.append(key.at("a key must be text; quote a value that starts with '{'"))
+            elif key.bare and key.content == "<<":
+                merged = self._merge(value.content if isinstance(value.content, list) else [value]) | merged
+            elif key.content in own:
+                first = own[key.content].key or key
+                self._faults.append(key.at(f"duplicate key {key.content!r:.60} (first on line {first.line})"))
+            else:
+                value.key, own[key.content] = key, value
+        return merged | own
+
+    def _merge(self, sources: Iterable[Node]) -> dict[str, Node]:
+        merged: dict[str, Node] = {}
+        for source in sources:
+            if isinstance(source.content, dict):
+                merged = source.content | merged
+            else:
+                self._faults.append(source.at("only a mapping can be merged with <<"))
+        return merged
+
+
+def _yaml_events(text: str) -> Iterator[Any]:
+    try:
+        yield from yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+    except yaml.MarkedYAMLError as error:
+        mark, cause = error.problem_mark, str(error.problem)
+        assert mark
+        if "\t" in _line(text, mark.line + 1):
+            cause += "; indent with spaces, not tabs"
+        elif "mapping values" in cause:
+            cause += "; check the indentation and that a plain space follows each key, and quote text that holds ': '"
+        raise _bad_syntax("YAML", text, mark.line + 1, mark.column + 1, cause) from None
+    except (yaml.YAMLError, UnicodeEncodeError) as error:
+        raise InvalidPlan(f"not valid YAML: {' '.join(str(error).split())}") from None
+
+
+def _bad_syntax(syntax: str, text: str, line: int, column: int, cause: str) -> InvalidPlan:
+    if not text.strip():
+        return InvalidPlan(_EMPTY)
+    near = _line(text, line)[max(column - 20, 0) : column + 20]
+    return InvalidPlan(f"line {line}, column {column}: not valid {syntax} near {near!r}: {cause}")
+
+
+def _line(text: str, number: int) -> str:
+    return "".join(text.split("\n", number)[number - 1 : number]).rstrip("\r")

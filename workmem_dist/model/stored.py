@@ -1,0 +1,166 @@
+"""The records that Redis holds, as Python reads them. Times are milliseconds on the server's clock."""
+
+from datetime import UTC, datetime
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from workmem_dist.errors import InvalidValue
+from workmem_dist.model.bulky import pack
+from workmem_dist.model.values import encode
+
+LONGEST_COUNTER = 1000
+
+
+class TaskRow(Struct):
+    status: str
+    created_at: int
+    counts: dict[str, int]
+    ready: dict[str, int]
+    scopes: list[str]
+    promoting_at: int | None = None
+    ended_at: int | None = None
+    keep_open: bool = False
+    cancelling: bool = False
+    jobs: int = 0
+    notes: int = 0
+    duties: int | None = None
+    trouble: str | None = None
+
+
+class StepRow(Struct, omit_defaults=True):
+    """What the scripts need to know of a step. Their defaults are the same as these."""
+
+    status: str
+    role: str
+    rank: str
+    parents: int = 0
+    inputs: str = ""
+    waiting: int = 0
+    retries: int = 2
+    timeout: int = 1_800_000
+    when: str = "succeeded"
+    allow_failure: bool = False
+    promote: bool = False
+    attempts: int = 0
+    error: str | None = None
+    token: str | None = None
+    holder: str | None = None
+    retry_at: int | None = None
+    contested: str | None = None
+    reserved: bool = False
+    skipped_for: str | None = None
+    changed: int = 0
+
+    @property
+    def place(self) -> int:
+        """Where the step stands in its plan."""
+        return int(self.rank[-5:], 16)
+
+
+class SpecRow(Struct, omit_defaults=True):
+    """A `Step` as it was given, with its input in stored form."""
+
+    instruction: str = ""
+    role: str = "default"
+    after: tuple[str, ...] = ()
+    input: str = "null"
+    retries: int = 2
+    timeout: float | None = 1800
+    priority: int = 0
+    when: str = "succeeded"
+    allow_failure: bool = False
+    promote: bool = False
+
+
+class FactRow(Struct):
+    """`base` is the version last assigned; a list's later versions are appends, kept in the history."""
+
+    version: int = 0
+    base: int = 0
+    kind: str = "unset"
+    size: int = 0
+    author: str | None = None
+    promote: bool = False
+    stored: str = ""
+
+    @classmethod
+    def parse(cls, row: str | None) -> "FactRow":
+        if row is None:
+            return cls()
+        header, _, stored = row.partition("\n")
+        fact = msgspec.json.decode(header, type=cls)
+        fact.stored = stored
+        return fact
+
+
+class NoteRow(Struct, omit_defaults=True):
+    """`text` and `args` are JSON in stored form."""
+
+    kind: str
+    text: str
+    name: str | None = None
+    args: str | None = None
+    call_id: str | None = None
+    key: str | None = None
+    step: str | None = None
+
+
+class Digest(Struct, omit_defaults=True):
+    """A summary of finished steps (level 0) or of digests of the level below. `members` holds their refs."""
+
+    number: int
+    level: int
+    steps: int
+    text: str
+    members: list[str] = []
+
+
+class Presence(Struct, omit_defaults=True):
+    """A worker or coordinator in the roster."""
+
+    roles: tuple[str, ...] = ()
+    coordinator: bool = False
+    id: str = ""
+    seen_at: int = 0
+
+
+class Write(Struct, omit_defaults=True):
+    """One change to a fact; lua/lib/facts.lua describes the fields. `promote=None` leaves the mark as it is."""
+
+    key: str
+    op: str
+    value: str
+    kind: str
+    size: int
+    promote: bool | None = None
+    expect: int | None = None
+    rerun: bool = False
+
+    @classmethod
+    def of(cls, key: str, op: str, encoded: str, chunks: dict[str, str], promote: bool | None = None) -> "Write":
+        kind = "unset" if op == "unset" else "list" if encoded.startswith("[") else "other"
+        if encoded[0] in "-0123456789" and len(encoded) <= LONGEST_COUNTER:
+            kind, encoded = "number", _without_exponent(encoded)
+        elif op == "increment":
+            raise InvalidValue(f"cannot increment fact {key!r} by a number of over {LONGEST_COUNTER:,} digits")
+        return cls(key, op, pack(encoded, chunks), kind, len(encoded.encode()), promote)
+
+
+def encode_amount(key: str, by: Any) -> str:
+    if isinstance(by, bool) or not isinstance(by, int | float):
+        raise InvalidValue(f"fact {key!r} can be incremented by an int or a float, not by {type(by).__name__}")
+    return encode(by, "by")
+
+
+def moment(milliseconds: int) -> datetime:
+    return datetime.fromtimestamp(milliseconds / 1000, UTC)
+
+
+def _without_exponent(number: str) -> str:
+    if "e" not in number:
+        return number
+    plain = format(Decimal(number), "f")
+    return plain if "." in plain else f"{plain}.0"

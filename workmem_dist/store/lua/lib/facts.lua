@@ -1,0 +1,65 @@
+-- A fact is stored as a JSON header, a newline and its value, and each version has an entry in the history.
+-- A counter's value is its total. A list's value is the last one set; its later items are in the history alone.
+-- A write is {key, op, value, kind, size, promote, expect}, where `expect` is the version that it depends on.
+--include task
+--include decimal
+local MAX_BYTES = 32 * 2 ^ 20
+local NEEDED_KIND = {increment = 'number', append = 'list'}
+local EMPTY = {increment = '0', append = '[]'}
+
+local function load_fact(task, key)
+  local stored = call('HGET', task.key.facts, key)
+  if not stored then return {version = 0, base = 0, size = 0, kind = 'unset'}, '' end
+  local split = stored:find('\n', 1, true)
+  return cjson.decode(stored:sub(1, split - 1)), stored:sub(split + 1)
+end
+
+local function is_outdated(fact, write)
+  return write.expect and write.expect ~= fact.version and not (write.expect == 0 and fact.kind == 'unset')
+end
+
+-- Why the write cannot apply to this fact, if it cannot.
+local function fault_of(fact, write)
+  local needed = NEEDED_KIND[write.op]
+  if not needed or fact.kind == 'unset' then return nil end
+  if fact.kind ~= needed then return 'cannot ' .. write.op .. " fact '" .. write.key .. "': it is not a " .. needed end
+  if needed == 'list' and fact.size + write.size > MAX_BYTES then
+    return "cannot append to fact '" .. write.key .. "': it would pass the limit of 32 MiB a value"
+  end
+end
+
+local function mark_for_promotion(task, key, fact, marked)
+  if marked == (fact.promote or false) then return end
+  if marked then link(task, 'promote\tfact\t' .. key) else unlink(task, 'promote\tfact\t' .. key) end
+  fact.promote = marked or nil
+end
+
+local function apply_write(task, write, author)
+  local fact, value = load_fact(task, write.key)
+  if not NEEDED_KIND[write.op] then
+    fact.kind, fact.base, fact.size, value = write.kind, fact.version + 1, write.size, write.value
+  else
+    if fact.kind == 'unset' then fact.kind, value = NEEDED_KIND[write.op], EMPTY[write.op] end
+    if write.op == 'increment' then value = add_decimals(value, write.value) else fact.size = fact.size + write.size end
+  end
+  fact.version, fact.author = fact.version + 1, author
+  if write.promote ~= nil then mark_for_promotion(task, write.key, fact, write.promote) end
+  call('HSET', task.key.facts, write.key, cjson.encode(fact) .. '\n' .. value)
+  call('HSET', task.key.history, write.key .. '\t' .. fact.version, (author or '') .. '\t' .. write.op .. '\t' .. write.value)
+  call('ZADD', task.key.fact_order, tick(task), write.key)
+  budget = budget - 1
+  return fact, value
+end
+
+local function write_fact(task, write, author)
+  local fact, value = apply_write(task, write, author)
+  emit(task, 'fact.written', 'step', author or '', 'key', write.key, 'op', write.op, 'version', fact.version)
+  return fact, value
+end
+
+-- A constraint is {text, met}. It keeps its place when its state changes.
+local function write_constraint(task, constraint)
+  local stored = call('HGET', task.key.constraints, constraint.text)
+  local place = stored and stored:match('^%d+') or tick(task)
+  call('HSET', task.key.constraints, constraint.text, place .. (constraint.met and ' met' or ' open'))
+end

@@ -1,0 +1,127 @@
+-- The transitions of one step.
+--include task
+local DEFAULT_RETRIES, DEFAULT_TIMEOUT = 2, 1800 * 1000
+local FIRST_BACKOFF, LONGEST_BACKOFF = 500, 60 * 1000
+local ENDED = {succeeded = true, failed = true, skipped = true, cancelled = true}
+
+local function add_job(task, job)
+  task.new_jobs[#task.new_jobs + 1] = job
+end
+
+local function set_status(task, step, status)
+  tally(task.state.counts, step.status, -1)
+  tally(task.state.counts, status, 1)
+  step.status = status
+end
+
+local function ready_member(id, step)
+  return step.role .. '\t' .. step.rank .. '\t' .. id
+end
+
+-- Puts a ready step where workers find it.
+local function offer(task, id, step)
+  call('ZADD', task.key.ready, 0, ready_member(id, step))
+  tally(task.state.ready, step.role, 1)
+end
+
+-- Steps that lost a race for a fact run again one at a time, in the order in which they lost.
+local function first_in_turn(task, key)
+  local first = members(task.key.links, 'turn\t' .. key, 1)[1]
+  return first and first:match('\t(.*)')
+end
+
+local function join_turns(task, id, step, key)
+  step.contested, step.turn = key, string.format('%012d', tick(task))
+  link(task, 'turn\t' .. key .. '\t' .. step.turn .. '\t' .. id)
+  if first_in_turn(task, key) == id then offer(task, id, step) end
+end
+
+local function leave_turns(task, id, step)
+  local key = step.contested
+  local was_first = first_in_turn(task, key) == id
+  unlink(task, 'turn\t' .. key .. '\t' .. step.turn .. '\t' .. id)
+  step.contested, step.turn = nil, nil
+  local successor = was_first and first_in_turn(task, key)
+  if successor then offer(task, successor, read_step(task, successor)) end
+end
+
+-- Takes a running or ready step out of every queue, before it changes status.
+local function withdraw(task, id, step)
+  if step.status == 'running' then
+    call('ZREM', task.key.leases, id)
+    step.deadline, step.reserved = nil, nil
+  elseif step.retry_at then
+    call('ZREM', task.key.backoffs, id)
+    step.retry_at = nil
+  elseif step.status == 'ready' and call('ZREM', task.key.ready, ready_member(id, step)) == 1 then
+    tally(task.state.ready, step.role, -1)
+  end
+  if step.contested then leave_turns(task, id, step) end
+end
+
+-- Withdraws a step against its holder's will.
+local function revoke(task, id, step)
+  if step.status == 'running' then signal('to:' .. step.holder, 'check') end
+  withdraw(task, id, step)
+end
+
+local function end_step(task, id, step, status)
+  local state = task.state
+  set_status(task, step, status)
+  step.changed = tick(task)
+  if status == 'failed' and not step.allow_failure then state.failures = state.failures + 1 end
+  state.unfolded = state.unfolded + call('ZADD', task.key.unfolded, state.clock, id)
+  state.fold_credit = state.fold_credit + 1 + (step.parents or 0)
+  if step.error then
+    emit_detailed(task, 'step.' .. status, step.error, 'step', id)
+  else
+    emit(task, 'step.' .. status, 'step', id)
+  end
+  if status ~= 'cancelled' then add_job(task, {kind = 'release', step = id}) end
+end
+
+-- Decides about a step whose dependencies have all ended. `hits` counts those that bear on its `when`.
+local function admit(task, id, step)
+  local applies = step.when == 'always' or (step.when == 'failed') == (step.hits ~= nil)
+  if applies then
+    set_status(task, step, 'ready')
+    offer(task, id, step)
+    return emit(task, 'step.ready', 'step', id)
+  end
+  step.skipped_for = step.cause and 'failure' or 'when'
+  step.error = step.cause or (step.when and 'not needed: no dependency failed' or 'not needed: a dependency was not needed')
+  step.cause = nil
+  end_step(task, id, step, 'skipped')
+end
+
+local function start_clock(step)
+  step.deadline = now + (step.timeout or DEFAULT_TIMEOUT)
+end
+
+local function lease_until(task, id, step, at)
+  at = sooner(at, step.deadline)
+  call('ZADD', task.key.leases, at, id)
+  task.state.lease_at = sooner(task.state.lease_at, at)
+end
+
+-- `failure` has the error, and may say that it is permanent or give the delay before the retry.
+local function fail_attempt(task, id, step, failure)
+  step.error = failure.error
+  tally(step, 'failures', 1)
+  if failure.permanent or step.failures > (step.retries or DEFAULT_RETRIES) then
+    return end_step(task, id, step, 'failed')
+  end
+  local backoff = math.min(FIRST_BACKOFF * 2 ^ (step.failures - 1), LONGEST_BACKOFF)
+  step.retry_at = now + (failure.delay or math.floor(backoff * failure.jitter))
+  set_status(task, step, 'ready')
+  call('ZADD', task.key.backoffs, step.retry_at, id)
+  task.state.retry_at = sooner(task.state.retry_at, step.retry_at)
+  emit_detailed(task, 'step.retrying', step.error, 'step', id, 'retry_at', step.retry_at)
+end
+
+-- Back to the queue at no cost to the step's retries.
+local function hand_back(task, id, step, event)
+  set_status(task, step, 'ready')
+  offer(task, id, step)
+  emit(task, event, 'step', id)
+end

@@ -1,0 +1,154 @@
+"""The same API without `await`. Every call goes through a blocking portal to the async one."""
+
+import functools
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, cast
+
+from anyio.from_thread import start_blocking_portal
+
+from workmem_dist.client import claim, memory, task, view
+from workmem_dist.model.plan import Step
+from workmem_dist.model.records import Event
+
+__all__ = ["Claim", "Memory", "Task", "connect"]
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Inner = TypeVar("Inner")
+
+
+class Portal(Protocol):
+    """Runs a function on the event loop's thread, and waits for what it returns or awaits."""
+
+    def call(self, function: Callable[[], Any], /) -> Any: ...
+
+
+class _Facade(Generic[Inner]):
+    def __init__(self, inner: Inner, portal: Portal) -> None:
+        self._inner = inner
+        self._portal = portal
+
+    def __repr__(self) -> str:
+        return repr(self._inner)
+
+    def _wrap(self, value: Any) -> Any:
+        if isinstance(value, task.Task):
+            return Task(value, self._portal)
+        return Claim(value, self._portal) if isinstance(value, claim.Claim) else value
+
+
+def _blocking(method: Callable[Concatenate[Any, P], Awaitable[R]]) -> Callable[Concatenate[Any, P], R]:
+    return _blocking_handle(method, cast(Any, object))
+
+
+def _blocking_handle(method: Callable[Concatenate[Any, P], Any], returns: type[R]) -> Callable[Concatenate[Any, P], R]:
+    """For a method whose result, a Task or a Claim, is wrapped in turn."""
+
+    @functools.wraps(method)
+    def call(self: _Facade[Any], /, *args: P.args, **kwargs: P.kwargs) -> Any:
+        return self._wrap(self._portal.call(functools.partial(method, self._inner, *args, **kwargs)))
+
+    return call
+
+
+def _blocking_or_none(
+    method: Callable[Concatenate[Any, P], Any], returns: type[R]
+) -> Callable[Concatenate[Any, P], R | None]:
+    return _blocking_handle(method, returns)
+
+
+def _iterating(
+    method: Callable[Concatenate[Any, P], AsyncIterator[Event]],
+) -> Callable[Concatenate[Any, P], Iterator[Event]]:
+    @functools.wraps(method)
+    def iterate(self: _Facade[Any], /, *args: P.args, **kwargs: P.kwargs) -> Iterator[Event]:
+        events = method(self._inner, *args, **kwargs)
+
+        async def following() -> Event | None:
+            return await anext(events, None)
+
+        while event := self._portal.call(following):
+            yield event
+
+    return iterate
+
+
+class _View(_Facade[Inner]):
+    result = _blocking(view.View.result)
+    note = _blocking(view.View.note)
+    context = _blocking(view.View.context)
+    read = _blocking(view.View.read)
+    recall = _blocking(view.View.recall)
+
+
+class Task(_View[task.Task]):
+    @property
+    def id(self) -> str:
+        return self._inner.id
+
+    get = _blocking(task.Task.get)
+    fact = _blocking(task.Task.fact)
+    set = _blocking(task.Task.set)
+    unset = _blocking(task.Task.unset)
+    update = _blocking(task.Task.update)
+    increment = _blocking(task.Task.increment)
+    append = _blocking(task.Task.append)
+    constrain = _blocking(task.Task.constrain)
+    wait = _blocking(task.Task.wait)
+    snapshot = _blocking(task.Task.snapshot)
+    summary = _blocking(task.Task.summary)
+    events = _iterating(task.Task.events)
+    finish = _blocking(task.Task.finish)
+    cancel = _blocking(task.Task.cancel)
+    delete = _blocking(task.Task.delete)
+
+
+class Claim(_View[claim.Claim]):
+    def __init__(self, inner: claim.Claim, portal: Portal) -> None:
+        super().__init__(inner, portal)
+        self.task_id: str = inner.task_id
+        self.step: Step = inner.step
+        self.attempt: int = inner.attempt
+        self.deps: Any = inner.deps
+
+    inputs = _blocking(claim.Claim.inputs)
+    errors = _blocking(claim.Claim.errors)
+    get = _blocking(claim.Claim.get)
+    set = _blocking(claim.Claim.set)
+    unset = _blocking(claim.Claim.unset)
+    update = _blocking(claim.Claim.update)
+    increment = _blocking(claim.Claim.increment)
+    append = _blocking(claim.Claim.append)
+    constrain = _blocking(claim.Claim.constrain)
+    complete = _blocking(claim.Claim.complete)
+    fail = _blocking(claim.Claim.fail)
+    release = _blocking(claim.Claim.release)
+
+
+class Memory(_Facade[memory.Memory]):
+    def __init__(self, inner: memory.Memory, portal: Portal) -> None:
+        super().__init__(inner, portal)
+        self.namespace: str = inner.namespace
+        self.label: str = inner.label
+
+    create_task = _blocking_handle(memory.Memory.create_task, Task)
+    task = _blocking_handle(memory.Memory.task, Task)
+    tasks = _blocking(memory.Memory.tasks)
+    events = _iterating(memory.Memory.events)
+    recall = _blocking(memory.Memory.recall)
+    claim = _blocking_or_none(memory.Memory.claim, Claim)
+
+
+@contextmanager
+def connect(
+    url: str | None = None,
+    *,
+    namespace: str | None = None,
+    long_term: str | None = None,
+    tokenizer: str | Callable[[str], int] | None = None,
+) -> Iterator[Memory]:
+    """Opens a namespace. The defaults come from WORKMEM_URL, WORKMEM_NAMESPACE and WORKMEM_LONG_TERM."""
+    opening = memory.connect(url, namespace=namespace, long_term=long_term, tokenizer=tokenizer)
+    with start_blocking_portal() as portal, portal.wrap_async_context_manager(opening) as opened:
+        yield Memory(opened, portal)

@@ -1,0 +1,1 @@
+"""Claims steps and runs agents on them."""

@@ -1,0 +1,103 @@
+"""One run of a handler on one step."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from workmem_dist.client.claim import Claim
+from workmem_dist.client.services import Services
+from workmem_dist.errors import Conflict, LeaseLost, NotFound, Retry
+from workmem_dist.store.advance import Grant, Report
+from workmem_dist.worker.desk import Desk
+
+Handler = Callable[[Claim], Awaitable[Any]]
+log = logging.getLogger("workmem_dist")
+
+
+class Attempt:
+    """`vacate` is called once its slot is free, just before its report is sent, so one call does both."""
+
+    task: asyncio.Task[None]
+
+    def __init__(
+        self, services: Services, grant: Grant, desk: Desk, deps: Any, vacate: Callable[["Attempt"], None]
+    ) -> None:
+        self.grant = grant
+        self.claim = Claim(services, grant, self._send, deps)
+        self.reporting = False
+        self._desk = desk
+        self._vacate = vacate
+        self._abandoned = False
+        self._timer: asyncio.TimerHandle | None = None
+
+    async def run(self, handlers: Mapping[str, Handler]) -> None:
+        claim = self.claim
+        try:
+            if self.grant.alone and await self._desk.send(claim._report("begin")) != "ok":
+                return
+            await claim._load()
+            if timeout := claim._spec.timeout:
+                self._timer = asyncio.get_running_loop().call_later(timeout, self._time_out, timeout)
+            result = await handlers[claim._spec.role](claim)
+            self._stop_clock()
+            if not claim._ended_by:
+                await claim.complete(result)
+        except (Exception, SystemExit, asyncio.CancelledError, BaseExceptionGroup) as error:
+            await self._report_failure(error)
+        finally:
+            self._stop_clock()
+            self._vacate(self)
+            del self.claim  # It refers back to this attempt; without the cycle both are freed at once.
+
+    def abandon(self, report: Report | None) -> None:
+        """Gives the step up without waiting for the handler, which may be a thread or deaf to cancellation."""
+        if self.reporting or self._abandoned or self.task.done():
+            return
+        self._abandoned, self.claim._ended_by = True, "abandoned"
+        self._stop_clock()
+        self._vacate(self)
+        if report:
+            self._desk.send(report)
+        self.task.cancel()
+
+    def hand_back(self) -> None:
+        self.abandon(release_of(self.grant))
+
+    async def _report_failure(self, error: BaseException) -> None:
+        self._stop_clock()
+        where = {"task": self.grant.task.id, "step": self.grant.step, "attempt": self.grant.attempt}
+        if self._abandoned or (isinstance(error, asyncio.CancelledError) and self.task.cancelling()):
+            return
+        if self.claim._ended_by and isinstance(error, LeaseLost | Conflict):
+            log.info("%s", error, extra={"workmem": where})
+            return
+        trace = None if isinstance(error, Retry | LeaseLost) else error
+        log.warning(
+            "step %(step)r of task %(task)r failed on attempt %(attempt)d",
+            where,
+            exc_info=trace,
+            extra={"workmem": where},
+        )
+        with suppress(LeaseLost, NotFound):
+            await self.claim.fail(error)
+
+    def _time_out(self, timeout: float) -> None:
+        log.warning("step %r of task %r timed out after %g s", self.grant.step, self.grant.task.id, timeout)
+        report = self.claim._report("fail")
+        report.error, report.delay = f"timed out after {timeout:g} s (the step's timeout)", 0
+        self.abandon(report)
+
+    def _stop_clock(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+
+    def _send(self, report: Report) -> Awaitable[str]:
+        self.reporting = True
+        self._vacate(self)
+        return self._desk.send(report)
+
+
+def release_of(grant: Grant) -> Report:
+    return Report(grant.task.handle, grant.step, grant.token, "release")

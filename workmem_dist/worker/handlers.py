@@ -1,0 +1,41 @@
+"""Lets a plain function be an agent: it runs on a thread and gets a `sync.Claim`."""
+
+import asyncio
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from workmem_dist import sync
+from workmem_dist.client.claim import Claim
+from workmem_dist.client.waiting import in_thread
+from workmem_dist.errors import PermanentError
+from workmem_dist.worker.attempt import Handler
+
+
+class _LoopPortal:
+    """Unlike anyio's portal it needs no scope, so a thread that outlives its worker holds nothing up."""
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+
+    def call(self, function: Callable[[], Any], /) -> Any:
+        async def run() -> Any:
+            result = function()
+            return await result if inspect.isawaitable(result) else result
+
+        return asyncio.run_coroutine_threadsafe(run(), self._loop).result()
+
+
+def as_handler(agent: Callable[..., Any]) -> Handler:
+    if inspect.iscoroutinefunction(agent) or inspect.iscoroutinefunction(type(agent).__call__):
+        return agent
+    portal = _LoopPortal()
+
+    async def handle(claim: Claim) -> Any:
+        result = await in_thread(agent, sync.Claim(claim, portal))
+        if inspect.iscoroutine(result):
+            result.close()
+            raise PermanentError("the agent is a plain function that returned a coroutine: make it an `async def`")
+        return result
+
+    return handle

@@ -1,0 +1,175 @@
+"""The claim loop: keeps a worker's slots full from every partition, and shuts down without costing a retry."""
+
+import asyncio
+from collections import defaultdict, deque
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import anyio
+
+from workmem_dist.client.services import Services
+from workmem_dist.client.waiting import CLEANUP_SECONDS, first_of, in_background, stop_tasks, wait_for
+from workmem_dist.errors import NotFound
+from workmem_dist.model.stored import Presence
+from workmem_dist.store.advance import MAX_BATCH, Advancer, Claimant, Grant
+from workmem_dist.store.signals import listen
+from workmem_dist.store.task_store import TaskStore
+from workmem_dist.worker.attempt import Attempt, Handler, release_of
+from workmem_dist.worker.desk import Desk
+
+VERIFY_SECONDS = 3
+
+
+class Worker:
+    def __init__(
+        self, services: Services, claimant: Claimant, handlers: Mapping[str, Handler], deps: Any, slots: int
+    ) -> None:
+        self._services = services = services.patient()
+        self._claimant = claimant
+        self._handlers = handlers
+        self._deps = deps
+        self._slots = slots
+        partitions = services.namespace.keys.partitions
+        if claimant.confined_to:
+            partitions = [services.namespace.keys.partition_of_handle(claimant.confined_to)]
+        self._desks = {
+            partition.number: Desk(Advancer(services.namespace, partition, claimant)) for partition in partitions
+        }
+        self._in_line: dict[Desk, None] = {}  # Desks that may have work, in the order in which they get free slots.
+        self._asked = 0  # Slots that calls under way may fill.
+        self._held: deque[Grant] = deque()  # Claimed, and waiting to run alone or behind one that does.
+        self._running: set[Attempt] = set()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._alone = False
+        self._stopping = False
+        self._doubt = asyncio.Event()
+
+    async def run(self, stop: asyncio.Event, grace: float) -> None:
+        namespace, holder = self._services.namespace, self._claimant.holder
+        self._services.keeper.keep(holder, self._claimant.lease, Presence(tuple(self._claimant.roles)))
+        loops = [
+            *map(self._serve, self._desks.values()),
+            self._verify(),
+            listen(namespace, f"to:{holder}", self._on_signal),
+        ]
+        async with in_background(*loops) as tasks:
+            try:
+                await first_of(_first_failure(tasks), self._wind_down(stop, grace))
+            finally:
+                with anyio.move_on_after(2 * CLEANUP_SECONDS, shield=True):
+                    await self._leave()
+                self._services.keeper.drop(holder)
+                await stop_tasks(self._tasks)
+
+    async def _serve(self, desk: Desk) -> None:
+        while True:
+            want = self._allot(desk)
+            grants = await desk.exchange(want, waits=not self._stopping)
+            self._asked -= want
+            self._held += grants
+            self._start_held()
+            if len(grants) == want or desk.advancer.next_up:
+                self._in_line[desk] = None
+            self._stir_next()
+            if not self._free() and desk.advancer.due_in == 0:
+                desk.advancer.due_in = None  # With no room to claim, leave due work to others.
+            await wait_for(desk.stirred, desk.pause)
+
+    def _free(self) -> int:
+        if self._stopping or self._alone or self._held:
+            return 0
+        return max(self._slots - len(self._running) - self._asked, 0)
+
+    def _allot(self, desk: Desk) -> int:
+        """Free slots go to the desk that has waited longest, so that a busy partition starves no other."""
+        self._in_line[desk] = None
+        if next(iter(self._in_line)) is not desk or not (want := min(self._free(), MAX_BATCH)):
+            self._stir_next()
+            return 0
+        del self._in_line[desk]
+        self._asked += want
+        return want
+
+    def _stir_next(self) -> None:
+        if self._in_line and self._free():
+            next(iter(self._in_line)).stirred.set()
+
+    def _start_held(self) -> None:
+        while self._held:
+            grant = self._held[0]
+            desk = self._desks[grant.task.partition.number]
+            if self._stopping:
+                desk.send(release_of(grant))
+            elif self._alone or (grant.alone and (self._running or self._asked)):
+                return
+            else:
+                self._alone = grant.alone
+                attempt = Attempt(self._services, grant, desk, self._deps, self._vacate)
+                attempt.task = asyncio.create_task(attempt.run(self._handlers))
+                attempt.task.add_done_callback(self._tasks.discard)
+                self._tasks.add(attempt.task)
+                self._running.add(attempt)
+            self._held.popleft()
+
+    def _vacate(self, attempt: Attempt) -> None:
+        if attempt in self._running:
+            self._running.remove(attempt)
+            self._alone = False
+            self._start_held()
+            self._stir_next()
+
+    def _on_signal(self, message: str | None) -> None:
+        if message in (None, "check"):
+            self._doubt.set()
+        if message is None:
+            for desk in self._desks.values():
+                desk.stirred.set()
+        elif message != "check":
+            desk = self._desks[self._services.namespace.keys.partition_of_handle(message).number]
+            desk.advancer.next_up.insert(0, message)
+            desk.stirred.set()
+
+    async def _verify(self) -> None:
+        """Cancels the handlers whose steps were taken back or cancelled."""
+        while True:
+            await wait_for(self._doubt, VERIFY_SECONDS)
+            by_task: defaultdict[str, list[Attempt]] = defaultdict(list)
+            for attempt in self._running:
+                by_task[attempt.grant.task.handle].append(attempt)
+            for attempts in by_task.values():
+                task, steps = TaskStore(self._services.namespace, attempts[0].grant.task), {}
+                with suppress(NotFound):
+                    steps = await task.steps(attempt.grant.step for attempt in attempts)
+                for attempt in attempts:
+                    step = steps.get(attempt.grant.step)
+                    if not step or step.status != "running" or step.token != attempt.grant.token:
+                        attempt.abandon(None)
+
+    async def _wind_down(self, stop: asyncio.Event, grace: float) -> None:
+        await stop.wait()
+        self._stopping = True
+        self._start_held()
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=grace)
+
+    async def _leave(self) -> None:
+        """Hands back every step, lets the desks send what they hold, and leaves the roster."""
+        self._stopping = True
+        self._start_held()
+        for attempt in list(self._running):
+            attempt.hand_back()
+        for desk in self._desks.values():
+            desk.stirred.set()
+        committing = [task for task in self._tasks if not task.cancelling()]
+        if committing:
+            await asyncio.wait(committing)
+        while any(desk.busy or desk.has_reports for desk in self._desks.values()):
+            await asyncio.sleep(0.005)
+        self._services.keeper.drop(self._claimant.holder)
+        await self._services.namespace.leave(self._claimant.holder)
+
+
+async def _first_failure(tasks: list[asyncio.Task[Any]]) -> None:
+    done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    done.pop().result()
