@@ -80,7 +80,7 @@ def check_story(output, unit):
     assert "Reconcile the invoices with their orders" in context
     assert "PO-5040" in context
     size, full_size = (int(number.replace(",", "")) for number in re.findall(rf"([\d,]+) {unit}", rest))
-    assert size <= 1200 < full_size
+    assert size <= 600 < full_size
 
     first_task = re.search(r"Task (\S+): Reconcile", output)[1]
     _, _, recalled = rest.partition(f"Recalled from task {first_task}:")

@@ -16,7 +16,7 @@ CONSTRAINTS = ["Compare amounts in euros", "Flag every difference above the tole
 # One fact per rate, so that a step relies only on the rate of its own invoice.
 RATE_FACTS = {currency: f"rate:{currency}" for currency in RATES}
 FACTS = {"tolerance_eur": "1.00"} | {RATE_FACTS[currency]: rate for currency, rate in RATES.items()}
-BUDGET = 1200
+BUDGET = 600
 
 crew = Crew()
 

@@ -1,10 +1,7 @@
 """Starts `workmem` commands for the demo, and leaves none of them behind."""
 
 import asyncio
-import os
 import re
-import signal
-import socket
 import subprocess
 import sys
 from contextlib import suppress
@@ -39,7 +36,7 @@ class Processes:
     def start(self, *arguments: str) -> int:
         log = self.folder / f"{len(self.logs)}-{arguments[0]}.log"
         with log.open("wb") as output:
-            # In its own session, a process does not get the terminal's Ctrl-C, and can be killed with its children.
+            # Its own session keeps the terminal's Ctrl-C from it, so the demo decides the order of stopping.
             process = subprocess.Popen(
                 [sys.executable, "-u", "-m", "workmem_dist.cli", *arguments],
                 cwd=ROOT,
@@ -53,13 +50,10 @@ class Processes:
 
     async def start_server(self) -> str:
         """The URL of a new server, once it accepts connections."""
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            port = probe.getsockname()[1]
-        self.server = self.start("dev-server", "--port", str(port), "--dir", str(self.folder / "data"))
-        while not (url := re.search(rf"redis://\S+:{port}", self._output(self.server))):
+        self.server = self.start("dev-server", "--port", "0", "--dir", str(self.folder / "data"))
+        while not (url := re.search(r"(redis://\S+)\n", self._output(self.server))):
             await asyncio.sleep(0.05)
-        return url[0]
+        return url[1]
 
     def kill(self, pid: int) -> None:
         process = self.running.pop(pid)
@@ -84,6 +78,5 @@ class Processes:
         for process in processes:
             with suppress(subprocess.TimeoutExpired):
                 process.wait(GRACE_SECONDS)
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
+            process.kill()
             process.wait()
