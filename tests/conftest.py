@@ -4,8 +4,14 @@ import uuid
 
 import pytest
 from support import free_port, real_server
+from vocabulary import provide_vocabulary
 
 from workmem_dist import connect
+
+
+@pytest.fixture(scope="session", autouse=True)
+def vocabulary():
+    provide_vocabulary()
 
 
 @pytest.fixture
