@@ -1,0 +1,3 @@
+from workmem_dist.cli import main
+
+main()

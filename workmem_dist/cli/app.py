@@ -1,0 +1,43 @@
+"""The list of commands, and the one place where a failure becomes a line and an exit code."""
+
+import io
+import sys
+
+import typer
+
+from workmem_dist.cli import control, dev_server, look, plans, serve
+from workmem_dist.cli.terminal import describe, say, show_logs
+
+app = typer.Typer(
+    help="Working memory for crews of AI agents, on Redis.",
+    add_completion=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (
+    serve.worker,
+    serve.coordinator,
+    plans.run,
+    plans.submit,
+    look.status,
+    look.events,
+    control.cancel,
+    dev_server.dev_server,
+):
+    app.command()(command)
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    show_logs()
+    try:
+        code = typer.main.get_command(app)(sys.argv[1:] or ["--help"], "workmem", standalone_mode=False)
+    except Exception as error:
+        # Usage errors are told by their shape: their class is click's or typer's own, by typer's version.
+        if hasattr(error, "format_message"):
+            say(f"error: {error.format_message()} (see --help)")
+            sys.exit(2)
+        say(f"error: {describe(error)}")
+        sys.exit(1)
+    sys.exit(code)

@@ -1,0 +1,80 @@
+"""The commands that only read."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from workmem_dist import InvalidValue, Memory
+from workmem_dist.cli.options import AsJson, Namespace, Url, with_memory
+from workmem_dist.cli.terminal import clock, say, show, show_json, show_table, show_values, tally
+from workmem_dist.model.records import Event, Snapshot
+
+AnyTask = Annotated[str | None, Argument(metavar="[TASK]", help="A task's id. Default: all tasks.")]
+
+
+def status(
+    task_id: AnyTask = None,
+    only: Annotated[str | None, Option("--status", metavar="STATUS", help="List only tasks in this status.")] = None,
+    as_json: AsJson = False,
+    url: Url = None,
+    namespace: Namespace = None,
+) -> None:
+    """List the tasks, or show one with its steps and facts."""
+    if task_id is not None and only is not None:
+        raise InvalidValue("--status filters the list of tasks, so it does not go with a TASK")
+
+    async def look(memory: Memory) -> None:
+        if task_id is not None:
+            snapshot = await memory.task(task_id).snapshot()
+            return show_json(snapshot) if as_json else _show_snapshot(snapshot)
+        tasks = await memory.tasks(only)
+        if as_json:
+            show_json(tasks)
+        elif tasks:
+            rows = ((task.id, task.status, clock(task.created_at), tally(task.counts), task.goal) for task in tasks)
+            show_table(("TASK", "STATUS", "CREATED", "STEPS", "GOAL"), rows)
+        else:
+            say(f"no {only + ' ' if only else ''}tasks in namespace {memory.namespace}")
+
+    with_memory(url, namespace, look)
+
+
+def events(
+    task_id: AnyTask = None,
+    after: Annotated[str | None, Option(metavar="EVENT_ID", help="Start after this event.")] = None,
+    follow: Annotated[bool, Option(help="Wait for new events, up to the task's end.")] = True,
+    as_json: AsJson = False,
+    url: Url = None,
+    namespace: Namespace = None,
+) -> None:
+    """Print one task's events, or the namespace's, one a line."""
+
+    async def stream(memory: Memory) -> None:
+        source = memory if task_id is None else memory.task(task_id)
+        async for event in source.events(after, follow=follow):
+            show_json(event) if as_json else show(_event_line(event))
+
+    with_memory(url, namespace, stream)
+
+
+def _event_line(event: Event) -> str:
+    details = (f"{name}={value}" for name, value in event.data.items())
+    return "  ".join(filter(None, (clock(event.at), event.task_id, event.type, event.step_id, *details)))
+
+
+def _show_snapshot(task: Snapshot) -> None:
+    show(f"task {task.id}: {task.status} ({tally(task.counts)})")
+    show(f"goal: {task.goal}")
+    show(f"created: {clock(task.created_at)}" + (f", ended: {clock(task.ended_at)}" if task.ended_at else ""))
+    for text, met in task.constraints.items():
+        show(f"constraint{' (met)' if met else ''}: {text}")
+    for reason in task.reasons:
+        show(f"waiting: {reason}")
+    show_values("facts", task.facts)
+    if task.steps:
+        show()
+        rows = (
+            (name, step.role, step.status, step.attempts, "; ".join(filter(None, (step.reason, step.error))))
+            for name, step in task.steps.items()
+        )
+        show_table(("STEP", "ROLE", "STATUS", "ATTEMPTS", "DETAIL"), rows)
