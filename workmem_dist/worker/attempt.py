@@ -44,7 +44,9 @@ class Attempt:
             self._stop_clock()
             if not claim._ended_by:
                 await claim.complete(result)
-        except (Exception, SystemExit, asyncio.CancelledError, BaseExceptionGroup) as error:
+        except (KeyboardInterrupt, GeneratorExit):
+            raise
+        except BaseException as error:
             await self._report_failure(error)
         finally:
             self._stop_clock()
@@ -68,7 +70,11 @@ class Attempt:
     async def _report_failure(self, error: BaseException) -> None:
         self._stop_clock()
         where = {"task": self.grant.task.id, "step": self.grant.step, "attempt": self.grant.attempt}
-        if self._abandoned or (isinstance(error, asyncio.CancelledError) and self.task.cancelling()):
+        cancelled = isinstance(error, asyncio.CancelledError)
+        if self._abandoned or (cancelled and self.reporting):
+            return
+        if cancelled and self._desk.clerk.cancelling():  # The event loop is closing, which is not the step's fault.
+            self._desk.send(release_of(self.grant))
             return
         if self.claim._ended_by and isinstance(error, LeaseLost | Conflict):
             log.info("%s", error, extra={"workmem": where})

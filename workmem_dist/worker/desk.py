@@ -11,6 +11,10 @@ WRITES_A_CALL = 256
 
 
 class Desk:
+    """`clerk` is the task that makes its calls."""
+
+    clerk: asyncio.Task[None]
+
     def __init__(self, advancer: Advancer) -> None:
         self.advancer = advancer
         self.stirred = asyncio.Event()
@@ -39,8 +43,10 @@ class Desk:
             size += 1
         batch, self._outbox = self._outbox[:size], self._outbox[size:]
         self.busy = True
-        outcomes, grants = await self.advancer.advance([report for report, _ in batch], want, waits=waits)
-        self.busy = False
+        try:
+            outcomes, grants = await self.advancer.advance([report for report, _ in batch], want, waits=waits)
+        finally:
+            self.busy = False
         for (_, future), outcome in zip(batch, outcomes, strict=True):
             if not future.done():
                 future.set_result(outcome)

@@ -54,13 +54,21 @@ class Worker:
             listen(namespace, f"to:{holder}", self._on_signal),
         ]
         async with in_background(*loops) as tasks:
+            for desk, clerk in zip(self._desks.values(), tasks, strict=False):
+                desk.clerk = clerk
             try:
                 await first_of(_first_failure(tasks), self._wind_down(stop, grace))
             finally:
-                with anyio.move_on_after(2 * CLEANUP_SECONDS, shield=True):
-                    await self._leave()
-                self._services.keeper.drop(holder)
-                await stop_tasks(self._tasks)
+                await _despite_cancellation(asyncio.create_task(self._shut_down()))
+
+    async def _shut_down(self) -> None:
+        try:
+            with anyio.move_on_after(2 * CLEANUP_SECONDS):
+                await self._leave()
+        finally:
+            self._services.keeper.drop(self._claimant.holder)
+            await stop_tasks(self._tasks)
+            await _close_by_force(list(self._tasks))
 
     async def _serve(self, desk: Desk) -> None:
         while True:
@@ -165,6 +173,9 @@ class Worker:
         if committing:
             await asyncio.wait(committing)
         while any(desk.busy or desk.has_reports for desk in self._desks.values()):
+            for desk in self._desks.values():
+                if desk.clerk.done():  # A closing event loop cancels every task at once.
+                    await desk.exchange(0, waits=False)
             await asyncio.sleep(0.005)
         self._services.keeper.drop(self._claimant.holder)
         await self._services.namespace.leave(self._claimant.holder)
@@ -173,3 +184,23 @@ class Worker:
 async def _first_failure(tasks: list[asyncio.Task[Any]]) -> None:
     done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     done.pop().result()
+
+
+async def _despite_cancellation(task: asyncio.Task[None]) -> None:
+    """A closing event loop cancels a worker twice: itself, and through the task that started it."""
+    try:
+        await asyncio.shield(task)
+    finally:
+        while not task.done():
+            with suppress(asyncio.CancelledError):
+                await asyncio.wait([task])
+
+
+async def _close_by_force(tasks: list[asyncio.Task[None]]) -> None:
+    """Ends handlers that ignore cancellation, for which `asyncio.run` would wait for ever."""
+    for task in tasks:
+        if not task.done() and (coroutine := task.get_coro()):
+            with suppress(RuntimeError):
+                coroutine.close()
+            task.cancel()
+    await asyncio.gather(*tasks, return_exceptions=True)
