@@ -120,7 +120,11 @@ class Claim(View):
         report.error, report.jitter = _describe(error), random.uniform(0.5, 1)
         report.permanent = isinstance(error, PermanentError)
         if isinstance(error, Retry):
-            report.delay = milliseconds(max(error.after, 0), "after")
+            try:
+                overdue = isinstance(error.after, int | float) and error.after < 0
+                report.delay = 0 if overdue else milliseconds(error.after, "after")
+            except InvalidValue as fault:  # Raising here would leave the step running, with no report.
+                report.error = _describe(f"{fault}, in {report.error}")
         self._settle("fail", await self._send(report))
 
     async def release(self) -> None:
@@ -205,6 +209,9 @@ class Claim(View):
 
 
 def _describe(error: BaseException | str) -> str:
-    text = error if isinstance(error, str) else f"{type(error).__name__}: {error}".removesuffix(": ")
+    try:
+        text = error if isinstance(error, str) else f"{type(error).__name__}: {error}".removesuffix(": ")
+    except Exception:  # Its __str__ is the user's code.
+        text = type(error).__name__
     text = clean_text(text) or "failed"
     return text if len(text) <= LONGEST_ERROR else f"{text[: LONGEST_ERROR - 3]}..."

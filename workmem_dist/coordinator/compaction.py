@@ -1,6 +1,7 @@
 """Folds finished steps that nothing needs into digests. The originals stay."""
 
 import inspect
+import logging
 from collections.abc import Awaitable, Callable
 
 import anyio
@@ -18,6 +19,8 @@ STEPS_A_DIGEST = 32
 DIGESTS_A_DIGEST = 8
 DIGEST_CHARACTERS = 400
 SUMMARY_SECONDS = 30
+
+log = logging.getLogger("workmem_dist")
 
 
 async def compact(task: TaskStore, summarize: Summarize | None) -> None:
@@ -58,6 +61,7 @@ async def _sum_up(lines: list[str], summarize: Summarize | None) -> str:
                 summary = await summary if inspect.isawaitable(summary) else summary
             if isinstance(summary, str) and summary.strip() and len(summary) <= len(text):
                 return clean_text(summary)
+            log.warning("summarize did not return a shorter text, so the digest is cut from the original")
         except Exception:
-            pass
+            log.warning("summarize failed, so the digest is cut from the original", exc_info=True)
     return text[:DIGEST_CHARACTERS]

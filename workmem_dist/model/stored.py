@@ -1,5 +1,6 @@
 """The records that Redis holds, as Python reads them. Times are milliseconds on the server's clock."""
 
+import math
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
@@ -144,6 +145,8 @@ class Write(Struct, omit_defaults=True):
         kind = "unset" if op == "unset" else "list" if encoded.startswith("[") else "other"
         if encoded[0] in "-0123456789" and len(encoded) <= LONGEST_COUNTER:
             kind, encoded = "number", _without_exponent(encoded)
+            if "." in encoded and math.isinf(float(encoded)):
+                raise InvalidValue(f"cannot increment fact {key!r}: the total would be too large for a float")
         elif op == "increment":
             raise InvalidValue(f"cannot increment fact {key!r} by a number of over {LONGEST_COUNTER:,} digits")
         return cls(key, op, pack(encoded, chunks), kind, len(encoded.encode()), promote)

@@ -136,6 +136,6 @@ def _json_form(value: Any) -> Any:
 
 
 def _encode_model(value: Any) -> Any:
-    if not hasattr(value, "model_dump"):
+    if not hasattr(value, "model_dump") or isinstance(value, type):
         raise TypeError(f"an object of type {type(value).__name__} has no JSON form")
     return value.model_dump(mode="json", by_alias=True, round_trip=True)

@@ -19,12 +19,17 @@ local function is_outdated(fact, write)
 end
 
 -- Why the write cannot apply to this fact, if it cannot.
-local function fault_of(fact, write)
+local function fault_of(fact, value, write)
   local needed = NEEDED_KIND[write.op]
   if not needed or fact.kind == 'unset' then return nil end
   if fact.kind ~= needed then return 'cannot ' .. write.op .. " fact '" .. write.key .. "': it is not a " .. needed end
   if needed == 'list' and fact.size + write.size > MAX_BYTES then
     return "cannot append to fact '" .. write.key .. "': it would pass the limit of 32 MiB a value"
+  end
+  -- No float overflows with under 300 digits, so ordinary counters are not added twice.
+  local total = needed == 'number' and #value + #write.value > 300 and add_decimals(value, write.value)
+  if total and total:find('.', 1, true) and math.abs(tonumber(total)) == math.huge then
+    return "cannot increment fact '" .. write.key .. "': the total would be too large for a float"
   end
 end
 

@@ -14,7 +14,7 @@ end
 function SETTLE.complete(task, id, step, report)
   local stale, fault = false, nil
   for _, write in ipairs(report.writes or {}) do
-    local fact = load_fact(task, write.key)
+    local fact, value = load_fact(task, write.key)
     if write.rerun and (is_outdated(fact, write) or must_yield(task, step, write.key)) then
       withdraw(task, id, step)
       set_status(task, step, 'ready')
@@ -22,7 +22,7 @@ function SETTLE.complete(task, id, step, report)
       emit(task, 'step.conflicted', 'step', id, 'key', write.key)
       return 'conflict ' .. write.key
     end
-    stale, fault = stale or is_outdated(fact, write), fault or fault_of(fact, write)
+    stale, fault = stale or is_outdated(fact, write), fault or fault_of(fact, value, write)
   end
   if stale then return 'stale' end
   if fault then return 'invalid ' .. fault end
