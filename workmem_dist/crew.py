@@ -113,9 +113,9 @@ class Crew:
         if not served:
             raise InvalidValue("there is no role to work on: register an agent with @crew.agent")
         claimant = Claimant(new_holder_id(), served, check_lease(lease), isolates=True)
-        await self._work(
-            memory, claimant, check_count(concurrency, "concurrency", 1), coordinate, stop or asyncio.Event(), grace
-        )
+        slots = check_count(concurrency, "concurrency", 1)
+        # In a task of its own, where an anyio scope cannot cancel the lifespan's clean-up again.
+        await first_of(self._work(memory, claimant, slots, coordinate, stop or asyncio.Event(), grace))
 
     async def _work(
         self, memory: Memory, claimant: Claimant, concurrency: int, coordinate: bool, stop: asyncio.Event, grace: float
