@@ -7,6 +7,7 @@ import os
 import secrets
 import socket
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -36,17 +37,15 @@ class LeaseKeeper:
 
     def __init__(self, namespace: Namespace) -> None:
         self._namespace = namespace
-        self._holders: dict[str, dict[str, Any]] = {}
+        self._holders: dict[str, tuple[int, Callable[[], Presence] | None]] = {}
         self._pause = LONGEST_PAUSE
         self._loop: asyncio.AbstractEventLoop | None = None
         self._hurry = [asyncio.Event() for _ in namespace.keys.partitions]
         self._closed = asyncio.Event()
 
-    def keep(self, holder: str, lease: int, presence: Presence | None = None) -> None:
-        beat = heartbeat(holder, lease, presence)
-        if self._holders.get(holder) == beat:
-            return
-        self._holders[holder] = beat
+    def keep(self, holder: str, lease: int, presence: Callable[[], Presence] | None = None) -> None:
+        """With `presence`, which is called on the keeper's thread, the holder is listed in the roster."""
+        self._holders[holder] = (lease, presence)
         if self._loop is None:
             self._loop = asyncio.new_event_loop()
             threading.Thread(target=self._run, args=[self._loop], name="workmem-leases", daemon=True).start()
@@ -81,7 +80,10 @@ class LeaseKeeper:
         while True:
             hurry.clear()
             self._pause = LONGEST_PAUSE  # Until the new pause is known, any new holder hurries the next beat.
-            holders = list(self._holders.values())
+            holders = [
+                heartbeat(holder, lease, presence() if presence else None)
+                for holder, (lease, presence) in self._holders.copy().items()
+            ]
             pause = self._pause = min([LONGEST_PAUSE, *(beat["lease"] / 1000 / BEATS_A_LEASE for beat in holders)])
             try:
                 if holders:

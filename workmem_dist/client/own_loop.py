@@ -13,7 +13,7 @@ from workmem_dist.client.keeper import new_holder_id
 from workmem_dist.client.services import Services
 from workmem_dist.client.waiting import CLEANUP_SECONDS, in_background, wait_for
 from workmem_dist.model.stored import Presence
-from workmem_dist.store.advance import Advancer, Claimant, Grant, Report
+from workmem_dist.store.advance import REFUSALS, Advancer, Claimant, Grant, Report
 from workmem_dist.store.signals import listen
 
 RECHECK_SECONDS = 2
@@ -32,8 +32,10 @@ class OwnLoop:
 
     async def claim(self, roles: Sequence[str], wait: float, lease: int) -> Claim | None:
         keeper, claimant = self._services.keeper, Claimant(new_holder_id(), roles, lease)
-        self._roles.update(roles)
-        keeper.keep(self._id, PRESENCE_LEASE, Presence(tuple(sorted(self._roles))))
+        if not self._roles.issuperset(roles):
+            self._roles.update(roles)
+            presence = Presence(tuple(sorted(self._roles)))
+            keeper.keep(self._id, PRESENCE_LEASE, lambda: presence)
         keeper.keep(claimant.holder, lease)
         claim = None
         try:
@@ -73,7 +75,7 @@ class OwnLoop:
             (outcome,), _ = await Advancer(services.namespace, grant.task.partition, claimant).advance(
                 [report], 0, waits=False
             )
-            if not outcome.startswith(("stale", "invalid")):
+            if not outcome.startswith(REFUSALS):
                 services.keeper.drop(claimant.holder)
             return outcome
 

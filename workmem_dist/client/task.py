@@ -99,7 +99,9 @@ class Task(View):
                 if time.monotonic() >= deadline:
                     reasons = "".join(f"; {reason}" for reason in await reports.reasons(store))
                     raise TimeoutError(f"task {self.id!r} is still {state.status} after {timeout:g} s{reasons}")
-                await wait_for(ended, min(RECHECK_SECONDS, deadline - time.monotonic()))
+                # Even if the signal is lost, look again before a short retention is over.
+                recheck = min(RECHECK_SECONDS, max(state.retention / 1000, 1) / 3)
+                await wait_for(ended, min(recheck, deadline - time.monotonic()))
         if outcome.status != "succeeded":
             raise TaskFailed(await reports.failure_message(store, outcome), outcome)
         return outcome

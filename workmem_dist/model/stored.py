@@ -25,6 +25,7 @@ class TaskRow(Struct):
     ended_at: int | None = None
     keep_open: bool = False
     cancelling: bool = False
+    retention: int = 0
     jobs: int = 0
     notes: int = 0
     duties: int | None = None
@@ -124,6 +125,8 @@ class Presence(Struct, omit_defaults=True):
 
     roles: tuple[str, ...] = ()
     coordinator: bool = False
+    running: int = 0
+    slots: int = 0
     id: str = ""
     seen_at: int = 0
 

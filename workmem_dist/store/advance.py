@@ -12,6 +12,8 @@ from workmem_dist.store.keys import Partition, TaskKeys
 from workmem_dist.store.namespace import Namespace, pairs
 
 MAX_BATCH = 64
+# Outcomes after which the attempt still holds its step.
+REFUSALS = ("stale", "invalid")
 
 
 class Report(Struct, omit_defaults=True):

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, Protocol
 
 from workmem_dist.client.claim import Claim
 from workmem_dist.client.services import Services
@@ -16,19 +16,25 @@ Handler = Callable[[Claim], Awaitable[Any]]
 log = logging.getLogger("workmem_dist")
 
 
+class Slots(Protocol):
+    def occupy(self, attempt: "Attempt") -> None: ...
+
+    def vacate(self, attempt: "Attempt") -> None: ...
+
+
 class Attempt:
-    """`vacate` is called once its slot is free, just before its report is sent, so one call does both."""
+    """It frees its slot just before its last report is sent, so that one call settles it and claims the next."""
 
     task: asyncio.Task[None]
 
-    def __init__(
-        self, services: Services, grant: Grant, desk: Desk, deps: Any, vacate: Callable[["Attempt"], None]
-    ) -> None:
+    def __init__(self, services: Services, grant: Grant, desk: Desk, deps: Any, slots: Slots) -> None:
         self.grant = grant
         self.claim = Claim(services, grant, self._send, deps)
         self.reporting = False
         self._desk = desk
-        self._vacate = vacate
+        self._slots = slots
+        self._handler_returned = False
+        self._handler_reported = False
         self._abandoned = False
         self._timer: asyncio.TimerHandle | None = None
 
@@ -42,6 +48,7 @@ class Attempt:
                 self._timer = asyncio.get_running_loop().call_later(timeout, self._time_out, timeout)
             result = await handlers[claim._spec.role](claim)
             self._stop_clock()
+            self._handler_returned = True
             if not claim._ended_by:
                 await claim.complete(result)
         except (KeyboardInterrupt, GeneratorExit):
@@ -50,7 +57,7 @@ class Attempt:
             await self._report_failure(error)
         finally:
             self._stop_clock()
-            self._vacate(self)
+            self._slots.vacate(self)
             del self.claim  # It refers back to this attempt; without the cycle both are freed at once.
 
     def abandon(self, report: Report | None) -> None:
@@ -59,16 +66,22 @@ class Attempt:
             return
         self._abandoned, self.claim._ended_by = True, "abandoned"
         self._stop_clock()
-        self._vacate(self)
+        self._slots.vacate(self)
         if report:
             self._desk.send(report)
         self.task.cancel()
+
+    def lose(self) -> None:
+        """A handler that sent a report of its own learns from the outcome whether it still held the step."""
+        if not self._handler_reported:
+            self.abandon(None)
 
     def hand_back(self) -> None:
         self.abandon(release_of(self.grant))
 
     async def _report_failure(self, error: BaseException) -> None:
         self._stop_clock()
+        self._handler_returned = True
         where = {"task": self.grant.task.id, "step": self.grant.step, "attempt": self.grant.attempt}
         cancelled = isinstance(error, asyncio.CancelledError)
         if self._abandoned or (cancelled and self.reporting):
@@ -100,9 +113,17 @@ class Attempt:
             self._timer.cancel()
 
     def _send(self, report: Report) -> Awaitable[str]:
+        if not self._handler_returned:
+            self._handler_reported = True
+            return self._desk.send(report)
         self.reporting = True
-        self._vacate(self)
-        return self._desk.send(report)
+        self._slots.vacate(self)
+        return self._desk.send(report, self._go_on)
+
+    def _go_on(self) -> None:
+        if not self.task.done():
+            self.reporting = False
+            self._slots.occupy(self)
 
 
 def release_of(grant: Grant) -> Report:

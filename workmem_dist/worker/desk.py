@@ -1,9 +1,9 @@
 """A worker's dealings with one partition: one call at a time, which carries every report that is waiting."""
 
 import asyncio
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 
-from workmem_dist.store.advance import MAX_BATCH, Advancer, Grant, Report
+from workmem_dist.store.advance import MAX_BATCH, REFUSALS, Advancer, Grant, Report
 
 RECHECK_SECONDS = 2.0
 # Keeps a batch of large commits from holding Redis for long.
@@ -19,7 +19,7 @@ class Desk:
         self.advancer = advancer
         self.stirred = asyncio.Event()
         self.busy = False
-        self._outbox: list[tuple[Report, asyncio.Future[str]]] = []
+        self._outbox: list[tuple[Report, asyncio.Future[str], Callable[[], None] | None]] = []
 
     @property
     def has_reports(self) -> bool:
@@ -30,9 +30,10 @@ class Desk:
         due_in = self.advancer.due_in
         return RECHECK_SECONDS if due_in is None else min(due_in, RECHECK_SECONDS)
 
-    def send(self, report: Report) -> Awaitable[str]:
+    def send(self, report: Report, if_refused: Callable[[], None] | None = None) -> Awaitable[str]:
+        """`if_refused` is called, before the next claim, if the attempt still holds its step afterwards."""
         outcome: asyncio.Future[str] = asyncio.get_running_loop().create_future()
-        self._outbox.append((report, outcome))
+        self._outbox.append((report, outcome, if_refused))
         self.stirred.set()
         return outcome
 
@@ -44,10 +45,12 @@ class Desk:
         batch, self._outbox = self._outbox[:size], self._outbox[size:]
         self.busy = True
         try:
-            outcomes, grants = await self.advancer.advance([report for report, _ in batch], want, waits=waits)
+            outcomes, grants = await self.advancer.advance([report for report, _, _ in batch], want, waits=waits)
         finally:
             self.busy = False
-        for (_, future), outcome in zip(batch, outcomes, strict=True):
+        for (_, future, if_refused), outcome in zip(batch, outcomes, strict=True):
+            if if_refused and outcome.startswith(REFUSALS):
+                if_refused()
             if not future.done():
                 future.set_result(outcome)
         if self._outbox:

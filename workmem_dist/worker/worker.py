@@ -19,6 +19,7 @@ from workmem_dist.worker.attempt import Attempt, Handler, release_of
 from workmem_dist.worker.desk import Desk
 
 VERIFY_SECONDS = 3
+GIVE_WAY_SECONDS = 0.25
 
 
 class Worker:
@@ -42,12 +43,13 @@ class Worker:
         self._running: set[Attempt] = set()
         self._tasks: set[asyncio.Task[None]] = set()
         self._alone = False
+        self._giving_way = False
         self._stopping = False
         self._doubt = asyncio.Event()
 
     async def run(self, stop: asyncio.Event, grace: float) -> None:
         namespace, holder = self._services.namespace, self._claimant.holder
-        self._services.keeper.keep(holder, self._claimant.lease, Presence(tuple(self._claimant.roles)))
+        self._services.keeper.keep(holder, self._claimant.lease, self._presence)
         loops = [
             *map(self._serve, self._desks.values()),
             self._verify(),
@@ -84,8 +86,11 @@ class Worker:
                 desk.advancer.due_in = None  # With no room to claim, leave due work to others.
             await wait_for(desk.stirred, desk.pause)
 
+    def _presence(self) -> Presence:
+        return Presence(tuple(self._claimant.roles), running=len(self._running) + len(self._held), slots=self._slots)
+
     def _free(self) -> int:
-        if self._stopping or self._alone or self._held:
+        if self._stopping or self._giving_way or self._alone or self._held:
             return 0
         return max(self._slots - len(self._running) - self._asked, 0)
 
@@ -113,14 +118,17 @@ class Worker:
                 return
             else:
                 self._alone = grant.alone
-                attempt = Attempt(self._services, grant, desk, self._deps, self._vacate)
+                attempt = Attempt(self._services, grant, desk, self._deps, self)
                 attempt.task = asyncio.create_task(attempt.run(self._handlers))
                 attempt.task.add_done_callback(self._tasks.discard)
                 self._tasks.add(attempt.task)
                 self._running.add(attempt)
             self._held.popleft()
 
-    def _vacate(self, attempt: Attempt) -> None:
+    def occupy(self, attempt: Attempt) -> None:
+        self._running.add(attempt)
+
+    def vacate(self, attempt: Attempt) -> None:
         if attempt in self._running:
             self._running.remove(attempt)
             self._alone = False
@@ -152,7 +160,27 @@ class Worker:
                 for attempt in attempts:
                     step = steps.get(attempt.grant.step)
                     if not step or step.status != "running" or step.token != attempt.grant.token:
-                        attempt.abandon(None)
+                        attempt.lose()
+            if self._held and self._held[0].alone:
+                await self._pass_on(self._held[0])
+
+    async def _pass_on(self, grant: Grant) -> None:
+        """Gives up a step that waits to run alone here, if it was taken back or another worker has nothing to do."""
+        namespace, step = self._services.namespace, None
+        with suppress(NotFound):
+            step = (await TaskStore(namespace, grant.task).steps([grant.step]))[grant.step]
+        if step and step.status == "running" and step.token == grant.token:
+            others = [other for other in await namespace.roster() if other.id != self._claimant.holder]
+            if not any(step.role in other.roles and other.slots and not other.running for other in others):
+                return
+        if grant in self._held:
+            self._held.remove(grant)
+            self._giving_way = True
+            await self._desks[grant.task.partition.number].send(release_of(grant))
+            await asyncio.sleep(GIVE_WAY_SECONDS)
+            self._giving_way = False
+            self._start_held()
+            self._stir_next()
 
     async def _wind_down(self, stop: asyncio.Event, grace: float) -> None:
         await stop.wait()
