@@ -1,0 +1,77 @@
+"""Everything that one context may draw on. Its size is bounded, whatever the size of the task."""
+
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct
+
+
+class Value(Struct, frozen=True):
+    """A fact, result or input under its key or step id.
+
+    `json` is its compact JSON, or None if it is too bulky to fetch: then `preview` gives its shape, size and start.
+    """
+
+    name: str
+    ref: str
+    json: str | None
+    preview: str = ""
+
+
+class Note(Struct, frozen=True):
+    """`kind` is thought, tool, user or assistant. For a bulky note `text` is a preview and `whole` is False.
+
+    `args` is the JSON of a tool call's arguments. Of notes with one `key`, only the last counts.
+    """
+
+    ref: str
+    kind: str
+    text: str
+    whole: bool = True
+    name: str | None = None
+    args: str | None = None
+    call_id: str | None = None
+    key: str | None = None
+
+
+class Line(Struct, frozen=True):
+    """A short text with the ref of the whole: an error, feedback, a digest or a recalled record."""
+
+    label: str
+    ref: str
+    text: str
+
+
+class Neighbour(Struct, frozen=True):
+    """A step near this one in the plan. `instruction` is only its start."""
+
+    id: str
+    status: str
+    instruction: str
+
+
+class Material(Struct, frozen=True, kw_only=True):
+    """What `exclude` names is already gone, and nothing stands in two places.
+
+    `unfetched` counts what exists beyond the lists, under a ref that lists it all: facts, notes or inputs.
+    """
+
+    goal: str
+    constraints: Mapping[str, bool] = {}
+    step_id: str | None = None  # None for the task's own view
+    instruction: str = ""
+    input: Value | None = None
+    pinned: Sequence[Value] = ()  # always with their JSON
+    query: str | None = None
+    results: Sequence[Value] = ()  # of dependencies, in the order of `after`
+    failures: Sequence[Line] = ()  # dependencies without a result
+    feedback: Sequence[Line] = ()  # why the step was sent back, oldest first
+    error: Line | None = None  # of the last attempt
+    facts: Sequence[Value] = ()  # least recently written first
+    recalled: Sequence[Line] = ()  # dated long-term records that bear on the goal, best first
+    conversation: Sequence[Line] = ()  # a session's recent turns, labelled by role, oldest first
+    counts: Mapping[str, int] = {}  # steps by status
+    neighbours: Sequence[Neighbour] = ()  # steps that wait for this one; for the task's view, unfinished ones
+    notes: Sequence[Note] = ()  # this step's and the task's, oldest first
+    others: Sequence[Value] = ()  # the latest results of other steps, oldest first
+    digests: Sequence[Line] = ()  # of earlier work, oldest first
+    unfetched: Mapping[str, int] = {}
