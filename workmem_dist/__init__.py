@@ -20,7 +20,18 @@ from workmem_dist.errors import (
     WorkmemError,
 )
 from workmem_dist.model.plan import Step
-from workmem_dist.model.records import Context, Event, Fact, Outcome, Page, Record, Snapshot, StepState, TaskSummary
+from workmem_dist.model.records import (
+    Context,
+    Event,
+    Fact,
+    Outcome,
+    Page,
+    Record,
+    SeenContext,
+    Snapshot,
+    StepState,
+    TaskSummary,
+)
 
 __all__ = [
     "BudgetTooSmall",
@@ -41,6 +52,7 @@ __all__ = [
     "PermanentError",
     "Record",
     "Retry",
+    "SeenContext",
     "Snapshot",
     "Step",
     "StepState",

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from workmem_dist.longterm.terms import record_terms
 from workmem_dist.model.records import Record
+from workmem_dist.model.terms import record_terms
 from workmem_dist.model.values import clean_text, decode, encode
 
 _EARLIEST = datetime.min.replace(tzinfo=UTC)

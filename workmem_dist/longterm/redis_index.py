@@ -12,7 +12,7 @@ from functools import cache
 from typing import NamedTuple
 
 from workmem_dist.longterm.entries import digest
-from workmem_dist.longterm.terms import MAX_TERMS
+from workmem_dist.model.terms import MAX_TERMS
 from workmem_dist.store.server import Server
 
 # One search reads at most this many postings of a scope, and looks up as many again.

@@ -8,8 +8,8 @@ from anyio import to_thread
 from workmem_dist.longterm import redis_index
 from workmem_dist.longterm.entries import Entry, digest, to_entries, to_records
 from workmem_dist.longterm.ranking import SPARE_HITS, Hit, choose
-from workmem_dist.longterm.terms import query_terms
 from workmem_dist.model.records import Record
+from workmem_dist.model.terms import query_terms
 from workmem_dist.store.keys import Keys
 from workmem_dist.store.server import Server
 

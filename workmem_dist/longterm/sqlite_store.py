@@ -10,8 +10,8 @@ from anyio import to_thread
 from workmem_dist.errors import Unavailable
 from workmem_dist.longterm.entries import Entry, to_entries, to_records
 from workmem_dist.longterm.ranking import SPARE_HITS, Hit, choose
-from workmem_dist.longterm.terms import query_terms
 from workmem_dist.model.records import Record
+from workmem_dist.model.terms import query_terms
 
 SCHEMA_VERSION = 1
 _APPLICATION_ID = int.from_bytes(b"wkmm")

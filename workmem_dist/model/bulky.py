@@ -4,9 +4,10 @@ import hashlib
 
 import msgspec
 
+from workmem_dist.model.shape import describe
+
 BULKY_CHARACTERS = 16_384
 CHUNK_CHARACTERS = 131_072
-PREVIEW_CHARACTERS = 300
 
 
 class Bulky(msgspec.Struct, frozen=True):
@@ -23,7 +24,7 @@ def pack(encoded: str, chunks: dict[str, str]) -> str:
     """The stored form of some JSON: itself, or `@` and a `Bulky`, whose chunks are added to `chunks`."""
     if len(encoded) <= BULKY_CHARACTERS:
         return encoded
-    bulky = Bulky(hashlib.sha256(encoded.encode()).hexdigest()[:32], len(encoded), encoded[:PREVIEW_CHARACTERS])
+    bulky = Bulky(hashlib.sha256(encoded.encode()).hexdigest()[:32], len(encoded), describe(encoded))
     for number, field in enumerate(bulky.fields):
         chunks[field] = encoded[number * CHUNK_CHARACTERS : (number + 1) * CHUNK_CHARACTERS]
     return "@" + msgspec.json.encode(bulky).decode()

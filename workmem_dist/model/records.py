@@ -72,11 +72,32 @@ class Context(Struct, frozen=True):
     omitted: list[str]
 
 
+class SeenContext(Struct, frozen=True):
+    """A context as it was given. `held` maps each ref in it to a fact's version, or to None; `sections` to tokens."""
+
+    step_id: str | None
+    attempt: int | None
+    budget: int
+    tokens: int
+    sections: dict[str, int]
+    held: dict[str, int | None]
+    omitted: list[str]
+    text: str
+
+
 class Page(Struct, frozen=True):
     """Part of a stored text. `next` is the offset of the following page, or None on the last."""
 
     text: str
     next: int | None
+
+
+class Hit(Struct, frozen=True):
+    """A passage that a search found. `read(ref, offset=offset)` starts with its `text`."""
+
+    ref: str
+    offset: int
+    text: str
 
 
 class Event(Struct, frozen=True):

@@ -45,6 +45,11 @@ def record_terms(key: str, encoded_value: str, goal: str | None) -> list[str]:
     return (heading + _terms(value, _characters_and_pairs))[:MAX_TERMS]
 
 
+def text_terms(text: str) -> list[str]:
+    """The terms of a short text, with repeats."""
+    return _terms(text, _characters_and_pairs)
+
+
 def query_terms(query: str) -> list[str]:
     """The first `MAX_QUERY_TERMS` distinct terms of a query."""
     return list(dict.fromkeys(_terms(query, _telling_pairs)))[:MAX_QUERY_TERMS]
@@ -53,7 +58,7 @@ def query_terms(query: str) -> list[str]:
 def _terms(text: str, split_unspaced: Callable[[str], list[str]]) -> list[str]:
     stemmer = Stemmer("english", 0)  # One per call, because threads must not share one.
     terms: list[str] = []
-    for unspaced, word in _TOKEN.findall(_CONTRACTION.sub("", _fold(text[:_MAX_CHARACTERS]))):
+    for unspaced, word in _TOKEN.findall(_CONTRACTION.sub("", fold(text[:_MAX_CHARACTERS]))):
         if unspaced:
             terms += split_unspaced(unspaced)
         elif word not in _STOP_WORDS:
@@ -61,7 +66,10 @@ def _terms(text: str, split_unspaced: Callable[[str], list[str]]) -> list[str]:
     return terms
 
 
-def _fold(text: str) -> str:
+def fold(text: str) -> str:
+    """The text without case and accents."""
+    if text.isascii():
+        return text.lower()
     bare = _ACCENT.sub("", unicodedata.normalize("NFKD", text).casefold())
     return unicodedata.normalize("NFC", bare).translate(_UNDECOMPOSED)
 
