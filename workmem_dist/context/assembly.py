@@ -1,63 +1,208 @@
-"""Chooses what goes into a context: the protected parts, then whole items in order while they fit."""
+"""Builds a context from its material. The same material, budget and counter always give the same bytes."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from workmem_dist.context.entries import (
+    LONGEST,
+    MESSAGE_FRAMING,
+    REPLY_FRAMING,
+    Message,
+    Shown,
+    call_messages,
+    entry_of,
+    own_call_id,
+    size_of,
+)
+from workmem_dist.context.history import notes_section
+from workmem_dist.context.material import Line, Material, Value
+from workmem_dist.context.memo import counted
+from workmem_dist.context.quoting import verbatim
+from workmem_dist.context.relevance import terms_of
+from workmem_dist.context.sections import QUERY_WEIGHT, Listing, Section
 from workmem_dist.context.tokens import Counter
 from workmem_dist.errors import BudgetTooSmall
 from workmem_dist.model.records import Context
+from workmem_dist.model.values import as_text
+
+FRAMING = MESSAGE_FRAMING + REPLY_FRAMING
+GOAL_WEIGHT, STEP_WEIGHT = 0.3, 0.6
+NEIGHBOURS = 5
+OTHER_WORK = 200  # tokens at most, however much is spare
+PLAN_STEP = 32  # the plan's claim is rounded up to this, so that a changed count does not move the notes
+ORDER = ("input", "results", "feedback", "recalled", "conversation", "facts", "plan", "others", "notes")
+NO_ROOM = "[more: index]"
 
 
-class Item(NamedTuple):
-    """`text` is None for a value too bulky to fetch."""
+class Assembled(NamedTuple):
+    """`shown` has the ref of everything whose content appears, whole or in part. `sections` has their tokens."""
 
-    section: str
-    label: str
-    ref: str
-    text: str | None
-
-
-class Material(NamedTuple):
-    goal: str
-    constraints: dict[str, bool]
-    instruction: str
-    counts: dict[str, int]
-    pinned: list[Item]
-    items: list[Item]
+    context: Context
+    shown: list[str]
+    sections: dict[str, int]
 
 
-def assemble(material: Material, budget: int, count: Counter) -> Context:
-    protected = count(_render(material, [], 0))
-    if protected > budget:
+def assemble(material: Material, budget: int, count: Counter) -> Assembled:
+    protected = _protected(material)
+    needed = _size(protected, budget, count) + FRAMING
+    if needed > budget:
         raise BudgetTooSmall(
-            f"the goal, constraints, instruction and pins take {protected} tokens, over the budget of {budget}"
+            f"the goal, constraints, instruction and pins take at least {needed} tokens, over the budget of {budget}"
         )
-    chosen, room = [], budget - protected
-    for item in material.items:
-        if item.text is not None and (cost := count(_line(item)) + 1) <= room:
-            chosen.append(item)
-            room -= cost
-    while chosen and count(_render(material, chosen, len(material.items) - len(chosen))) > budget:
-        chosen.pop()
-    text = _render(material, chosen, len(material.items) - len(chosen))
-    if count(text) > budget:
-        text = _render(material, [], 0)
-    omitted = [item.ref for item in material.items if item not in chosen]
-    return Context(text, count(text), [{"role": "user", "content": text}], omitted)
+    room, margin = budget - needed - counted("\n", count), 0
+    while True:
+        sections = _fill(material, room - margin, count)
+        if any(not section.head for section in sections.values()):
+            reserve = counted(NO_ROOM + "\n", count)
+            sections = _fill(material, room - margin - reserve, count)
+            if room - margin >= reserve:
+                sections["rest"] = Section(NO_ROOM, [], ["index"], reserve)
+        assembled = _render(material, protected, sections, count)
+        # Counts of parts need not add up to the count of the whole, so only this check keeps the promise.
+        excess = max(assembled.context.tokens, size_of(assembled.context.messages, count) + REPLY_FRAMING) - budget
+        if excess <= 0:
+            return assembled._replace(sections={"protected": needed - FRAMING} | assembled.sections)
+        margin = 2 * margin + excess
 
 
-def _line(item: Item) -> str:
-    return f"- {item.label}: {item.text}"
-
-
-def _render(material: Material, chosen: Sequence[Item], left_out: int) -> str:
+def _protected(material: Material) -> str:
+    rules = material.constraints.items()
     sections = {
-        "Goal": [material.goal],
-        "Constraints": [f"- [{'met' if met else 'open'}] {text}" for text, met in material.constraints.items()],
-        "Your step": [material.instruction] * bool(material.instruction),
+        "Goal": [verbatim(material.goal)],
+        "Constraints": [f"- [{'met' if met else 'unmet'}] {verbatim(rule, labelled=True)}" for rule, met in rules],
+        f"Your step: {_one_line(material.step_id or '')}": [verbatim(material.instruction)]
+        * bool(material.step_id or material.instruction),
+        "Pinned": [
+            f"- {_one_line(value.name)}: {verbatim(as_text(value.json or 'null'), labelled=True)}"
+            for value in material.pinned
+        ],
     }
-    for item in [*material.pinned, *chosen]:
-        sections.setdefault(item.section, []).append(_line(item))
-    sections["Notes"] = sections.pop("Notes", [])[::-1]
-    sections["Left out"] = [f"{left_out} items; read the ref 'index'"] * bool(left_out)
-    return "\n".join(f"# {title}\n" + "\n".join(lines) for title, lines in sections.items() if lines)
+    return "\n".join("\n".join([f"# {title}", *filter(None, lines)]) for title, lines in sections.items() if lines)
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.splitlines())
+
+
+def _size(text: str, budget: int, count: Counter) -> int:
+    """The tokens of a text, or of enough of its start to show that it is far over the budget."""
+    length = 8 * budget + 1000
+    while length < len(text):
+        if (tokens := count(text[:length])) > 2 * budget:
+            return tokens
+        length *= 4
+    return counted(text, count)
+
+
+def _fill(material: Material, room: int, count: Counter) -> dict[str, Section]:
+    """Gives out the room in order of claim."""
+    focus = _focus(material)
+    listings = _listings(material, count)
+    others = listings.pop("others", None)
+    sections: dict[str, Section] = {}
+    for position, (name, listing) in enumerate(listings.items()):
+        # A section that has to be shortened anyway leaves something for those after it.
+        later = [entry for after in list(listings.values())[position + 1 :] for entry in after.entries]
+        wanted = room if material.notes else sum(len(entry.text) + len(entry.label) + 20 for entry in later)
+        share = room - min(room // 3, wanted)
+        if name == "plan":
+            share = min(share, room // 4)
+        sections[name] = section = _fit(name, listing, room, share, focus, count)
+        room -= section.cost + (-section.cost % PLAN_STEP if name == "plan" else 0)
+    if material.notes or material.unfetched.get("notes"):
+        sections["notes"] = notes = notes_section(
+            material.notes, material.unfetched.get("notes", 0), room, focus, count
+        )
+        evicting = len(notes.shown) < len(material.notes) and notes.cost > room // 3
+        room = 0 if evicting or (notes.shown and room - notes.cost < OTHER_WORK) else room - notes.cost
+    if others:
+        room = min(room, OTHER_WORK)
+        sections["others"] = _fit("others", others, room, room, focus, count)
+    return sections
+
+
+def _fit(name: str, listing: Listing, room: int, share: int, focus: dict[str, float], count: Counter) -> Section:
+    if section := listing.whole(room, count):
+        return section
+    ranks = range(len(listing.entries))
+    newest_last = name in ("facts", "conversation", "feedback", "others")
+    weights = [(1 + rank) ** -0.2 for rank in (reversed(ranks) if newest_last else ranks)]
+    return listing.shortened(share, weights, focus, count)
+
+
+def _listings(material: Material, count: Counter) -> dict[str, Listing]:
+    """Every section but the notes, in order of claim."""
+    error = [material.error] if material.error else []
+    sources: dict[str, tuple[str, Sequence[Value | Line], str]] = {
+        "input": ("Input", [material.input] if material.input else [], "index"),
+        "results": ("Results of dependencies", [*material.failures, *material.results], "inputs"),
+        "feedback": ("Earlier attempts", [*material.feedback, *error], "index"),
+        "facts": ("Facts", material.facts, "facts"),
+        "conversation": ("Conversation", material.conversation, "index"),
+        "recalled": ("Remembered", material.recalled, "index"),
+        "plan": ("Plan", _plan(material), "plan"),
+        "others": ("Other work", [*material.digests, *material.others], "index"),
+    }
+    return {
+        name: Listing(title, tuple(entry_of(item, count) for item in items), ref, material.unfetched.get(ref, 0))
+        for name, (title, items, ref) in sources.items()
+        if items or material.unfetched.get(ref)
+    }
+
+
+def _plan(material: Material) -> list[Line]:
+    if sum(material.counts.values()) <= (material.step_id is not None):
+        return []
+    counts = ", ".join(f"{number} {status}" for status, number in sorted(material.counts.items()) if number)
+    near = material.neighbours[:NEIGHBOURS]
+    lines = [Line(f"{step.id} ({step.status})", "plan", step.instruction) for step in near]
+    return [Line("steps", "plan", f"{counts} [more: plan]"), *lines]
+
+
+def _focus(material: Material) -> dict[str, float]:
+    given = material.input and (material.input.json or material.input.preview)
+    texts = [
+        (material.goal, GOAL_WEIGHT),
+        (material.instruction, STEP_WEIGHT),
+        (given or "", STEP_WEIGHT),
+        (material.query or "", QUERY_WEIGHT),
+    ]
+    return {word: weight for text, weight in texts for word in terms_of(text[: LONGEST // 20]).words}
+
+
+def _render(material: Material, protected: str, sections: dict[str, Section], count: Counter) -> Assembled:
+    # While other steps run, the plan changes between calls, so it goes after the notes to spare their cached prefix.
+    busy = material.counts.get("running", 0) > (material.step_id is not None) and "notes" in sections
+    last = ("plan", "others") if busy else ()
+    visible = {name: section for name, section in sections.items() if section.head}
+    before = [visible[name].text for name in (*ORDER[:-1], "rest") if name in visible and name not in last]
+    after = [visible[name].text for name in last if name in visible]
+    notes = visible.get("notes")
+    text = "\n".join([protected, *before, *([notes.text] if notes else []), *after])
+    opening = "\n".join([protected, *before, *([notes.head] if notes else [])])
+    messages = [{"role": "user", "content": opening}, *_messages(notes.shown if notes else [])]
+    messages += [{"role": "user", "content": "\n".join(after)}] if after else []
+    omitted = list(dict.fromkeys(ref for section in sections.values() for ref in section.omitted))
+    shown = [value.ref for value in material.pinned]
+    shown += [each.entry.ref for section in sections.values() for each in section.shown]
+    tokens = count(text) if notes or after else counted(text, count)
+    sizes = {name: section.cost for name, section in visible.items()}
+    return Assembled(Context(text, tokens, messages, omitted), list(dict.fromkeys(shown)), sizes)
+
+
+def _messages(notes: Sequence[Shown]) -> list[Message]:
+    """Fresh copies, which the caller may change, with no call id used twice."""
+    messages: list[Message] = []
+    used = set()
+    for note in notes:
+        first = note.messages[0]
+        if "tool_calls" not in first:
+            messages.append(dict(first))
+            continue
+        call = first["tool_calls"][0]
+        call_id = own_call_id(note.entry.ref) if call["id"] in used else call["id"]
+        while call_id in used:
+            call_id += "x"
+        used.add(call_id)
+        messages += call_messages(call_id, call["function"], note.messages[1]["content"])
+    return messages

@@ -1,0 +1,108 @@
+"""The notes of a context. Older ones are shortened in batches, so that in between the section only grows."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from workmem_dist.context.entries import Entry, entry_of
+from workmem_dist.context.material import Note
+from workmem_dist.context.sections import Listing, Section
+from workmem_dist.context.tokens import Counter
+
+STRIDE = 32  # the oldest note considered moves on by this many at a time
+HEADROOM = 0.5  # the share of the room that an eviction frees
+LOOP = 8  # this many notes without a user's turn make a tool loop
+KEPT_IN_LOOP, KEPT_IN_CONVERSATION = 400, 2000  # tokens that are never given up for headroom
+
+KIND_WEIGHTS = {"user": 1.5, "tool": 1.0, "assistant": 0.5, "thought": 0.7}
+FOCUS_WEIGHTS = {"user": 1.0, "tool": 0.5, "assistant": 0.7, "thought": 0.7}
+RECENCY = 0.5
+FOCUS_DECAY = 0.8
+SUPERSEDED = 0.3
+NEWEST_SHARE = 0.5
+
+
+def current(notes: Sequence[Note]) -> tuple[list[Note], list[str]]:
+    """The notes that no later one replaces or repeats, and the refs of the rest."""
+    kept: list[Note] = []
+    dropped, keys, said = [], set(), set()
+    previous = None
+    for note in reversed(notes):
+        content = (note.kind, note.name, note.args, note.text)
+        # A short turn such as "yes" means something new each time, and equal previews may hide different texts.
+        repeated = note.whole and (content == previous or (len(note.text) > 80 and content in said))
+        if repeated or (note.key is not None and note.key in keys):
+            dropped.append(note.ref)
+        else:
+            kept.append(note)
+            said.add(content)
+            previous = content
+        keys.add(note.key)
+    return kept[::-1], dropped[::-1]
+
+
+def notes_section(
+    notes: Sequence[Note], unfetched: int, room: int, focus: Mapping[str, float], count: Counter
+) -> Section:
+    skipped = -unfetched % STRIDE if len(notes) > 2 * STRIDE else 0
+    kept, dropped = current(notes[skipped:])
+    entries = tuple(entry_of(note, count) for note in kept)
+    listing = Listing("Notes", entries, "notes", unfetched + skipped)
+    cut, headroom = _last_eviction(entries, room - listing._replace(entries=()).section([], count).cost)
+    older = listing._replace(entries=entries[:cut])
+    if cut or not (section := older.whole(room, count)):
+        weights = _weights(older.entries, room - headroom)
+        section = older.shortened(room - headroom, weights, _focus(older.entries, focus), count)
+    newer = [entry.whole for entry in entries[cut:]]
+    if not section.head:
+        return section._replace(omitted=[*(note.ref for note in notes), *["notes"] * bool(unfetched)])
+    cost = section.cost + sum(each.cost for each in newer)
+    omitted = [*section.omitted, *dropped, *(each.entry.ref for each in newer if each.shortened)]
+    return Section(section.head, [*section.shown, *newer], omitted, cost)
+
+
+def _last_eviction(entries: Sequence[Entry], room: int) -> tuple[int, int]:
+    """Replays the notes' arrival: how many there were when they last overflowed, and the room then freed."""
+    cut, headroom, free = 0, 0, room
+    for number, entry in enumerate(entries, 1):
+        free -= entry.whole.cost
+        if free < 0:
+            cut = number
+            free = headroom = _headroom(entries[max(0, number - LOOP) : number], room)
+    return cut, headroom
+
+
+def _headroom(recent: Sequence[Entry], room: int) -> int:
+    looping = len(recent) == LOOP and all(entry.kind != "user" for entry in recent)
+    kept = max(KEPT_IN_LOOP if looping else KEPT_IN_CONVERSATION, recent[-1].whole.cost * 3 // 2)
+    headroom = min(int(room * HEADROOM), room - kept)
+    # Room for fewer than three more notes would cost content and save little.
+    return headroom if headroom * len(recent) >= 3 * sum(entry.whole.cost for entry in recent) else 0
+
+
+def _weights(entries: Sequence[Entry], room: int) -> list[float]:
+    weights, calls, kinds = [], set(), set()
+    for age, entry in enumerate(reversed(entries)):
+        weight = KIND_WEIGHTS[entry.kind] / (1 + age) ** RECENCY
+        if entry.kind == "tool" and entry.label in calls:
+            weight *= SUPERSEDED
+        # The newest note and the user's last turn are what the model has to answer.
+        if (age == 0 and entry.whole.cost <= room * NEWEST_SHARE) or (
+            entry.kind == "user" and "user" not in kinds and entry.whole.cost <= room / 4
+        ):
+            weight = math.inf
+        calls.add(entry.label)
+        kinds.add(entry.kind)
+        weights.append(weight)
+    return weights[::-1]
+
+
+def _focus(entries: Sequence[Entry], given: Mapping[str, float]) -> dict[str, float]:
+    """Adds what was lately said, thought or asked of a tool."""
+    focus = dict(given)
+    for age, entry in enumerate(reversed(entries[-16:])):
+        weight = FOCUS_WEIGHTS[entry.kind] * FOCUS_DECAY**age
+        for words in [entry.subject] if entry.kind == "tool" else [terms.words for terms in entry.terms]:
+            for word in words:
+                if focus.get(word, 0) < weight:
+                    focus[word] = weight
+    return focus

@@ -1,0 +1,35 @@
+"""Remembers work from one context to the next, within a bound on memory."""
+
+from collections.abc import Callable, Hashable
+from typing import Generic, TypeVar
+
+from workmem_dist.context.tokens import Counter
+
+T = TypeVar("T")
+_OVERHEAD = 200  # what an entry weighs beyond its text
+
+
+class Memo(Generic[T]):
+    """Holds results for about `characters` of source text, and starts afresh when full."""
+
+    def __init__(self, characters: int) -> None:
+        self._limit, self._held = characters, 0
+        self._results: dict[Hashable, tuple[T, Counter]] = {}
+
+    def get(self, key: Hashable, count: Counter, characters: int, compute: Callable[[], T]) -> T:
+        # A counter need not be hashable. Holding it keeps its id from being reused.
+        if found := self._results.get((key, id(count))):
+            return found[0]
+        result = compute()
+        self._held += characters + _OVERHEAD
+        if self._held > self._limit:
+            self._results, self._held = {}, characters
+        self._results[key, id(count)] = result, count
+        return result
+
+
+_counts: Memo[int] = Memo(4_000_000)
+
+
+def counted(text: str, count: Counter) -> int:
+    return _counts.get(text, count, len(text), lambda: count(text))

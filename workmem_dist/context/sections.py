@@ -1,0 +1,87 @@
+"""Fits one section of a context, such as the facts, into the room that is left for it."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from workmem_dist.context.entries import Entry, Shown
+from workmem_dist.context.memo import Memo, counted
+from workmem_dist.context.quoting import quoted
+from workmem_dist.context.selection import select
+from workmem_dist.context.tokens import Counter
+
+LOOKED_AT = 60  # characters of candidates for each token of room, which bounds the work
+QUERY_WEIGHT = 8.0
+
+
+class Section(NamedTuple):
+    """`head` is the heading and what it says of entries left out. A section with no room has none."""
+
+    head: str
+    shown: Sequence[Shown]
+    omitted: Sequence[str]
+    cost: int
+
+    @property
+    def text(self) -> str:
+        return "\n".join([self.head, *(each.line for each in self.shown)])
+
+
+class Listing(NamedTuple):
+    """A section's candidates. `ref` lists them all, with the `unfetched` ones."""
+
+    title: str
+    entries: tuple[Entry, ...]
+    ref: str = "index"
+    unfetched: int = 0
+
+    def section(self, shown: Sequence[Shown], count: Counter) -> Section:
+        present = {each.entry for each in shown}
+        missing = [entry.ref for entry in self.entries if entry not in present]
+        head, number = f"# {self.title}", len(missing) + self.unfetched
+        if number:
+            head += quoted(f" [{number} left out: {missing[0] if missing and number == 1 else self.ref}]")
+        omitted = missing + [each.entry.ref for each in shown if each.shortened] + [self.ref] * bool(self.unfetched)
+        return Section(head, shown, omitted, counted(head + "\n", count) + sum(each.cost for each in shown))
+
+    def whole(self, room: int, count: Counter) -> Section | None:
+        """Every entry in full, if that fits. Entries past the room are not counted."""
+        left = room
+        for entry in self.entries:
+            if (left := left - entry.whole.cost) < 0:
+                return None
+        section = self.section([entry.whole for entry in self.entries], count)
+        return section if section.cost <= room else None
+
+    def shortened(self, room: int, weights: Sequence[float], focus: Mapping[str, float], count: Counter) -> Section:
+        def choose() -> Section:
+            empty = self.section([], count)
+            numbers = self._candidates(room, weights, focus)
+            left = room - empty.cost
+            while left > 0:
+                shown = select([self.entries[n] for n in numbers], [weights[n] for n in numbers], focus, left)
+                if (section := self.section(shown, count)).cost <= room:
+                    return section
+                left -= section.cost - room
+            return empty if empty.cost <= room else empty._replace(head="", cost=0)
+
+        size = sum(len(entry.text) + 50 for entry in self.entries) + 50 * len(focus)
+        return _chosen.get((self, room, tuple(weights), frozenset(focus.items())), count, size, choose)
+
+    def _candidates(self, room: int, weights: Sequence[float], focus: Mapping[str, float]) -> list[int]:
+        """The weightiest entries, those that the query names first."""
+        asked = [word for word, weight in focus.items() if weight >= QUERY_WEIGHT][:32]
+        texts = [(entry.label + entry.text).lower() for entry in self.entries] if asked else []
+        hits = [0.0] * len(self.entries)
+        for word in sorted(asked):
+            holders = [number for number, text in enumerate(texts) if word in text]
+            for number in holders:
+                hits[number] += QUERY_WEIGHT / len(holders)
+        numbers, characters = [], room * LOOKED_AT
+        for number in sorted(range(len(weights)), key=lambda number: -weights[number] - hits[number]):
+            if characters > 0:
+                numbers.append(number)
+                characters -= len(self.entries[number].text) + 200
+        return sorted(numbers)
+
+
+_chosen: Memo[Section] = Memo(8_000_000)

@@ -1,0 +1,118 @@
+"""Chooses the pieces that are worth most for their tokens, when not everything fits."""
+
+import heapq
+import math
+from collections import Counter as Tally
+from collections.abc import Mapping, Sequence
+
+from workmem_dist.context.entries import Entry, Shown
+
+# What a piece is worth, before its entry's weight. Fitted on recorded agent runs: see docs/contexts.md.
+PER_TOKEN = 0.02
+PER_NEW_IDENTIFIER = 1.0
+PER_NEW_WORD = 0.1
+RELEVANCE = 1.0
+ENTRY_RELEVANCE = 1.0
+IDENTIFIER_RELEVANCE = 2.0
+REPEATED = 0.3
+OVERHEAD_SHARE = 0.4
+TABLE_ROW = 0.7
+
+
+def select(entries: Sequence[Entry], weights: Sequence[float], focus: Mapping[str, float], room: int) -> list[Shown]:
+    """What to show of `entries`, in their order, within `room` tokens. `focus` weighs the words that matter now.
+
+    An entry of infinite weight is shown whole if it fits, and else comes before all others.
+    """
+    choice = _Choice(entries, weights, focus)
+    left = room
+    for number in reversed(range(len(entries))):
+        if weights[number] == math.inf and entries[number].whole.cost <= left:
+            left -= entries[number].whole.cost
+            choice.take(number, range(len(entries[number].costs)))
+    queue = [
+        (-choice.density(number, index), -number, index)
+        for number, entry in enumerate(entries)
+        if number not in choice.kept
+        for index in entry.choices
+    ]
+    heapq.heapify(queue)
+    while queue and left > 3:
+        _, negated, index = heapq.heappop(queue)
+        if (cost := choice.cost(-negated, index)) > left:
+            continue
+        # A piece is worth less once others have shown its words, so it is valued again before it is taken.
+        density = choice.density(-negated, index)
+        if queue and density < -0.9 * queue[0][0]:
+            heapq.heappush(queue, (-density, negated, index))
+        else:
+            left -= cost
+            choice.take(-negated, choice.needed(-negated, index))
+    return choice.within(room)
+
+
+class _Choice:
+    def __init__(self, entries: Sequence[Entry], weights: Sequence[float], focus: Mapping[str, float]) -> None:
+        self.entries = entries
+        self.kept: dict[int, set[int]] = {}
+        self._taken: list[tuple[int, Sequence[int]]] = []
+        self._words: set[str] = set()
+        self._texts: set[str] = set()
+        wanted = frozenset(focus)
+        matches = [[terms.words & wanted for terms in entry.terms] for entry in entries]
+        spread = Tally(word for entry in matches for piece in entry for word in piece)
+        worth = {word: focus[word] / math.sqrt(pieces) for word, pieces in spread.items()}
+        # fsum does not depend on the order of a set, which differs between processes.
+        self._relevance = [
+            [
+                RELEVANCE * math.fsum(map(worth.__getitem__, words))
+                + IDENTIFIER_RELEVANCE * math.fsum(map(worth.__getitem__, words & terms.identifiers))
+                for words, terms in zip(found, entry.terms, strict=True)
+            ]
+            for found, entry in zip(matches, entries, strict=True)
+        ]
+        self._weights = [
+            min(weight, 1000) * (1 + ENTRY_RELEVANCE * max((focus.get(word, 0) for word in entry.subject), default=0))
+            for weight, entry in zip(weights, entries, strict=True)
+        ]
+
+    def needed(self, number: int, index: int) -> list[int]:
+        """A piece with what it makes no sense without."""
+        heading = self.entries[number].outline.pieces[index].heading
+        return [index] if heading is None or heading in self.kept.get(number, ()) else [heading, index]
+
+    def cost(self, number: int, index: int) -> int:
+        entry = self.entries[number]
+        pieces = sum(entry.costs[piece] for piece in self.needed(number, index))
+        if number in self.kept:
+            return pieces
+        return entry.whole.cost if len(entry.choices) == 1 else pieces + entry.overhead
+
+    def density(self, number: int, index: int) -> float:
+        entry = self.entries[number]
+        piece, terms, cost = entry.outline.pieces[index], entry.terms[index], entry.costs[index]
+        worth = PER_TOKEN * cost + self._relevance[number][index]
+        worth += PER_NEW_IDENTIFIER * len(terms.identifiers - self._words)
+        worth += PER_NEW_WORD * len(terms.words - self._words)
+        worth *= (REPEATED if piece.text in self._texts else 1) * (1 if piece.heading is None else TABLE_ROW)
+        return self._weights[number] * worth / (cost + OVERHEAD_SHARE * entry.overhead / len(entry.choices))
+
+    def take(self, number: int, indices: Sequence[int]) -> None:
+        entry = self.entries[number]
+        self.kept.setdefault(number, set()).update(indices)
+        self._taken.append((number, indices))
+        for index in indices:
+            self._words |= entry.terms[index].words
+            self._texts.add(entry.outline.pieces[index].text)
+
+    def within(self, room: int) -> list[Shown]:
+        """The costs of pieces only estimate that of an entry, so the last ones taken may have to go again."""
+        shown = {number: self.entries[number].showing(self.kept[number]) for number in sorted(self.kept)}
+        while self._taken and sum(each.cost for each in shown.values()) > room:
+            number, indices = self._taken.pop()
+            self.kept[number].difference_update(indices)
+            if self.kept[number]:
+                shown[number] = self.entries[number].showing(self.kept[number])
+            else:
+                del shown[number]
+        return list(shown.values())
