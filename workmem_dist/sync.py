@@ -42,6 +42,10 @@ def _blocking(method: Callable[Concatenate[Any, P], Awaitable[R]]) -> Callable[C
     return _blocking_handle(method, cast(Any, object))
 
 
+def _direct(method: Callable[Concatenate[Any, P], R]) -> Callable[Concatenate[Any, P], R]:
+    return _blocking_handle(method, cast(Any, object))
+
+
 def _blocking_handle(method: Callable[Concatenate[Any, P], Any], returns: type[R]) -> Callable[Concatenate[Any, P], R]:
     """For a method whose result, a Task or a Claim, is wrapped in turn."""
 
@@ -79,6 +83,9 @@ class _View(_Facade[Inner]):
     note = _blocking(view.View.note)
     context = _blocking(view.View.context)
     read = _blocking(view.View.read)
+    search = _blocking(view.View.search)
+    tools = _direct(view.View.tools)
+    call_tool = _blocking(view.View.call_tool)
     recall = _blocking(view.View.recall)
 
 
@@ -98,6 +105,7 @@ class Task(_View[task.Task]):
     wait = _blocking(task.Task.wait)
     snapshot = _blocking(task.Task.snapshot)
     summary = _blocking(task.Task.summary)
+    contexts = _blocking(task.Task.contexts)
     events = _iterating(task.Task.events)
     finish = _blocking(task.Task.finish)
     cancel = _blocking(task.Task.cancel)

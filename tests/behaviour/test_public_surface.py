@@ -10,7 +10,18 @@ from workmem_dist import Conflict, InvalidValue, NotFound, Step, WorkmemError, s
 ERRORS = {"BudgetTooSmall", "Conflict", "InvalidPlan", "InvalidValue", "LeaseLost", "NotFound", "TaskFailed"}
 ERRORS |= {"Unavailable", "WorkmemError"}
 HANDLES = {"Claim", "Coordinator", "Crew", "Memory", "Step", "Task", "connect", "sync", "testing"}
-RECORDS = {"Context", "Event", "Fact", "Outcome", "Page", "Record", "Snapshot", "StepState", "TaskSummary"}
+RECORDS = {
+    "SeenContext",
+    "Context",
+    "Event",
+    "Fact",
+    "Outcome",
+    "Page",
+    "Record",
+    "Snapshot",
+    "StepState",
+    "TaskSummary",
+}
 
 
 def public(thing):

@@ -21,6 +21,7 @@ for command in (
     plans.submit,
     look.status,
     look.events,
+    look.context,
     control.cancel,
     dev_server.dev_server,
 ):

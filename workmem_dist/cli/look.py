@@ -4,8 +4,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from workmem_dist import InvalidValue, Memory
-from workmem_dist.cli.options import AsJson, Namespace, Url, with_memory
+from workmem_dist import InvalidValue, Memory, NotFound
+from workmem_dist.cli.options import AsJson, Namespace, TaskId, Url, with_memory
 from workmem_dist.cli.terminal import clock, say, show, show_json, show_table, show_values, tally
 from workmem_dist.model.records import Event, Snapshot
 
@@ -55,6 +55,38 @@ def events(
             show_json(event) if as_json else show(_event_line(event))
 
     with_memory(url, namespace, stream)
+
+
+def context(
+    task_id: TaskId,
+    step_id: Annotated[str | None, Argument(metavar="[STEP]", help="Default: contexts of the task itself.")] = None,
+    call: Annotated[int | None, Option(min=1, metavar="N", help="The step's Nth context. Default: its last.")] = None,
+    as_json: AsJson = False,
+    url: Url = None,
+    namespace: Namespace = None,
+) -> None:
+    """Show what a step's model saw, where the tokens went, and what was left out."""
+
+    async def look(memory: Memory) -> None:
+        every = await memory.task(task_id).contexts(step_id)
+        number = call or len(every)
+        if not 0 < number <= len(every):
+            whose = f"step {step_id!r}" if step_id else f"task {task_id!r}"
+            raise NotFound(f"{whose} has asked for {len(every) or 'no'} context{'s' * (len(every) != 1)}")
+        seen = every[number - 1]
+        if as_json:
+            return show_json(seen)
+        attempt = f", attempt {seen.attempt}" if seen.attempt else ""
+        show(f"context {number} of {len(every)}{attempt}: {seen.tokens:,} of {seen.budget:,} tokens")
+        show(f"tokens: {tally(seen.sections)}")
+        show(
+            f"held: {', '.join(f'{ref} (v{version})' if version else ref for ref, version in seen.held.items()) or '-'}"
+        )
+        show(f"shortened or left out: {', '.join(seen.omitted) or '-'}")
+        for line in ["", *seen.text.split("\n")]:
+            show(line)
+
+    with_memory(url, namespace, look)
 
 
 def _event_line(event: Event) -> str:

@@ -205,7 +205,9 @@ class Claim(View):
         changed = [fact for fact in self._facts.values() if fact.assigned or fact.changes]
         for fact in changed:
             await self._refresh(fact)
-        return Standpoint(self._grant.step, self._spec, {fact.key: fact.value for fact in changed}, self._constraints)
+        return Standpoint(
+            self._grant.step, self._spec, {fact.key: fact.value for fact in changed}, self._constraints, self.attempt
+        )
 
 
 def _describe(error: BaseException | str) -> str:

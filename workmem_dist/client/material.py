@@ -1,18 +1,29 @@
-"""Fetches what a context may draw on. The amount is bounded, whatever the size of the task."""
+"""Fetches what a context may draw on, in two round trips and a bounded amount, whatever the size of the task."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import msgspec
 
-from workmem_dist.context.assembly import Item, Material
+from workmem_dist.context.material import Line, Material, Neighbour, Note, Value
 from workmem_dist.errors import NotFound
-from workmem_dist.model.bulky import bulky_of
-from workmem_dist.model.stored import Digest, FactRow, SpecRow
-from workmem_dist.model.values import as_text
-from workmem_dist.store.task_store import TaskStore, parse_note, parse_task
+from workmem_dist.model.bulky import BULKY_CHARACTERS, bulky_of
+from workmem_dist.model.shape import describe
+from workmem_dist.model.stored import Digest, FactRow, NoteRow, SpecRow
+from workmem_dist.model.values import decode
+from workmem_dist.store.namespace import pairs
+from workmem_dist.store.task_store import Read, TaskStore, links_under, parse_note, parse_spec, parse_step, parse_task
 
-MOST = 200
+FACTS_AT_EACH_END = 100
+MOST_INPUTS = 200
+MOST_NOTES = 400
+MOST_OTHERS = 16
+MOST_NEIGHBOURS = 5
+MOST_APPENDS = 200
+# Bulky values are fetched while their characters, all told, come to less than this for each token of the budget.
+CHARACTERS_A_TOKEN = 8
 
 
 @dataclass(frozen=True)
@@ -20,63 +31,168 @@ class Standpoint:
     """Whose view this is: a step's, with its staged facts (JSON, or None if unset) and constraints, or the task's."""
 
     step_id: str | None = None
-    spec: SpecRow | None = None
+    spec: SpecRow = field(default_factory=SpecRow)
     facts: Mapping[str, str | None] = field(default_factory=dict)
     constraints: Mapping[str, bool] = field(default_factory=dict)
+    attempt: int | None = None
 
 
-async def gather(task: TaskStore, standpoint: Standpoint, pin: Sequence[str], exclude: Collection[str]) -> Material:
-    step_id, spec = standpoint.step_id, standpoint.spec or SpecRow()
-    notes = f"note\t{step_id or ''}"
-    (row, goal), rules, fact_keys, note_links, finished, index = await task.read(
-        ("HMGET", "task", "state", "goal"),
-        ("HGETALL", "constraints"),
-        ("ZRANGE", "fact_order", -MOST, -1),
-        ("ZRANGE", "links", f"({notes}\n", f"[{notes}\t", "BYLEX", "REV", "LIMIT", 0, MOST),
-        ("ZRANGE", "unfolded", -32, -1),
-        ("HGET", "digests", "index"),
-    )
-    rows = await task.fields("facts", dict.fromkeys([*pin, *fact_keys]))
-    facts: dict[str, str | None] = {}
-    for key, stored in rows.items():
-        fact = FactRow.parse(stored)
-        if fact.kind != "unset":
-            facts[key] = await task.fact_json(key, fact) if key in pin or not bulky_of(fact.stored) else fact.stored
-    facts |= standpoint.facts
-    results = await task.fields("results", dict.fromkeys([*pin, *spec.after[:MOST], *reversed(finished)]))
-    pinned = [Item("Facts", key, f"fact:{key}", as_text(value)) for key in pin if (value := facts.get(key))]
-    pinned += [
-        Item("Results", key, f"result:{key}", as_text(await task.unpack(results[key]))) for key in pin if key in results
-    ]
-    if missing := [name for name in pin if name not in {item.label for item in pinned}]:
-        raise NotFound(f"cannot pin {missing[0]!r}: task {task.id!r} has no such fact or result")
-
-    hidden = {*pin, *exclude}
-    items = [_item("Input", "input", f"input:{step_id}", spec.input)] if spec.input != "null" else []
-    items += [
-        _item("Results", key, f"result:{key}", results[key])
-        for key in spec.after[:MOST]
-        if key in results and key not in hidden
-    ]
-    if step_id and (error := (await task.steps([step_id]))[step_id].error):
-        items.append(Item("Last attempt", "error", f"error:{step_id}", error))
-    items += [_item("Facts", key, f"fact:{key}", value) for key, value in facts.items() if value and key not in hidden]
-    keys_seen = set()
-    for number, stored in (await task.fields("notes", [str(int(link[-12:])) for link in note_links])).items():
-        note = parse_note(stored)
-        if note.key is None or note.key not in keys_seen:
-            items.append(_item("Notes", note.name or note.kind, f"note:{number}", note.text))
-        keys_seen.add(note.key)
-    items += [
-        _item("Other work", key, f"result:{key}", value)
-        for key, value in results.items()
-        if key not in hidden and key not in spec.after
-    ]
-    digests = msgspec.json.decode(index or "[]", type=list[Digest])
-    items += [Item("Other work", "digest", f"digest:{digest.number}", digest.text) for digest in digests]
-    constraints = await task.constraints(dict(zip(rules[::2], rules[1::2], strict=True))) | dict(standpoint.constraints)
-    return Material(await task.value(goal), constraints, spec.instruction, parse_task(row).counts, pinned, items)
+class Request(NamedTuple):
+    budget: int
+    query: str | None
+    pin: Sequence[str]
+    exclude: Collection[str]
 
 
-def _item(section: str, label: str, ref: str, stored: str) -> Item:
-    return Item(section, label, ref, None if bulky_of(stored) else as_text(stored))
+class Gathering:
+    """`facts` holds the stored facts that the material was made from."""
+
+    def __init__(self, task: TaskStore, standpoint: Standpoint, request: Request) -> None:
+        self.facts: dict[str, FactRow] = {}
+        self._task = task
+        self._standpoint = standpoint
+        self._request = request
+        self._hidden = {*request.pin, *request.exclude}
+        self._allowance = request.budget * CHARACTERS_A_TOKEN
+
+    async def material(self) -> Material:
+        task, request, step_id, spec = self._task, self._request, self._standpoint.step_id, self._standpoint.spec
+        owners = ["", step_id] if step_id else [""]
+        (row, goal), rules, digests, fact_count, oldest, newest, finished, near, *note_pages = await task.read(
+            ("HMGET", "task", "state", "goal"),
+            ("HGETALL", "constraints"),
+            ("HGET", "digests", "index"),
+            ("ZCARD", "fact_order"),
+            ("ZRANGE", "fact_order", 0, FACTS_AT_EACH_END - 1),
+            ("ZRANGE", "fact_order", -FACTS_AT_EACH_END, -1),
+            ("ZRANGE", "unfolded", -MOST_OTHERS, -1),
+            _neighbours(step_id),
+            *(links_under("note", owner, limit=MOST_NOTES, backwards=True) for owner in owners),
+            *(("ZLEXCOUNT", "links", f"[note\t{owner}\t", f"(note\t{owner}\n") for owner in owners),
+        )
+        asked_for = re.findall(r"[\w:.-]+", request.query or "")[:32]
+        parents = [parent for parent in spec.after if parent not in self._hidden]
+        near = [member.rpartition("\t")[2] for member in near]
+        numbers = sorted(int(link[-12:]) for page in note_pages[: len(owners)] for link in page)
+        known = task.last_notes
+        found = await task.fields_of(
+            facts=[*request.pin, *oldest, *asked_for, *newest, *self._standpoint.facts],
+            results=[*request.pin, *parents[:MOST_INPUTS], *finished],
+            steps=[*owners[1:], *near],
+            specs=near,
+            notes=[str(number) for number in numbers if number not in known],
+        )
+        self.facts = {key: FactRow.parse(stored) for key, stored in found["facts"].items()}
+        results, steps = found["results"], {name: parse_step(stored) for name, stored in found["steps"].items()}
+        pinned = [value for name in request.pin for value in await self._pinned(name, results)]
+        step_input = None if spec.input == "null" else await self._value("input", f"input:{step_id}", spec.input)
+        task.last_notes = rows = {n: known.get(n) or parse_note(found["notes"][str(n)]) for n in numbers}
+        notes = [await self._note(*note) for note in reversed(rows.items())]
+        without_result = await task.steps(parent for parent in parents[:MOST_INPUTS] if parent not in results)
+        error = steps[step_id].error if step_id else None
+        return Material(
+            goal=await task.value(goal),
+            constraints=await task.constraints(pairs(rules)) | dict(self._standpoint.constraints),
+            step_id=step_id,
+            instruction=spec.instruction,
+            input=step_input,
+            pinned=pinned,
+            query=request.query,
+            results=[await self._result(name, results) for name in parents[:MOST_INPUTS] if name in results],
+            failures=[Line(name, f"error:{name}", step.error) for name, step in without_result.items() if step.error],
+            error=Line("error", f"error:{step_id}", error) if error else None,
+            facts=await self._facts(),
+            counts=dict(sorted(parse_task(row).counts.items())),
+            neighbours=[
+                Neighbour(name, steps[name].status, "" if bulky_of(stored) else parse_spec(stored).instruction[:120])
+                for name, stored in found["specs"].items()
+                if name not in self._hidden
+            ],
+            notes=notes[::-1],
+            others=[
+                _as_stored(name, f"result:{name}", results[name])
+                for name in finished
+                if name in results and name not in self._hidden and name != step_id and name not in spec.after
+            ],
+            digests=[
+                Line(f"{digest.steps} steps", f"digest:{digest.number}", digest.text)
+                for digest in msgspec.json.decode(digests or "[]", type=list[Digest])
+            ],
+            unfetched={
+                ref: count
+                for ref, count in [
+                    ("facts", fact_count - len(self.facts)),
+                    ("notes", sum(note_pages[len(owners) :]) - len(numbers)),
+                    ("inputs", len(parents) - MOST_INPUTS),
+                ]
+                if count > 0
+            },
+        )
+
+    async def _pinned(self, name: str, results: Mapping[str, str]) -> list[Value]:
+        values = []
+        if name in self._standpoint.facts:
+            if staged := self._standpoint.facts[name]:
+                values.append(Value(name, f"fact:{name}", staged))
+        elif (fact := self.facts.get(name, FactRow())).kind != "unset":
+            values.append(Value(name, f"fact:{name}", await self._task.fact_json(name, fact)))
+        if name in results:
+            values.append(Value(name, f"result:{name}", await self._task.unpack(results[name])))
+        if not values:
+            raise NotFound(f"cannot pin {name!r}: task {self._task.id!r} has no such fact or result")
+        return values
+
+    async def _facts(self) -> list[Value]:
+        staged, values = self._standpoint.facts, []
+        for key, fact in sorted(self.facts.items(), key=lambda item: (item[1].last, item[0])):
+            if key in self._hidden or key in staged or fact.kind == "unset":
+                continue
+            ref = f"fact:{key}"
+            if not fact.has_appends:
+                values.append(await self._value(key, ref, fact.stored))
+            elif fact.appends <= MOST_APPENDS and self._affords(fact.size):
+                values.append(Value(key, ref, await self._task.fact_json(key, fact)))
+            else:
+                values.append(
+                    Value(key, ref, None, f"a list of about {fact.size:,} bytes, from {fact.appends:,} appends")
+                )
+        for key, json in staged.items():
+            if json and key not in self._hidden:
+                whole = self._affords(len(json))
+                values.append(Value(key, f"fact:{key}", json if whole else None, "" if whole else describe(json)))
+        return values
+
+    async def _result(self, name: str, results: Mapping[str, str]) -> Value:
+        return await self._value(name, f"result:{name}", results[name])
+
+    async def _value(self, name: str, ref: str, stored: str) -> Value:
+        if (bulky := bulky_of(stored)) and self._affords(bulky.size):
+            return Value(name, ref, await self._task.unpack(stored))
+        return _as_stored(name, ref, stored)
+
+    async def _note(self, number: int, note: NoteRow) -> Note:
+        ref = f"note:{number}"
+        text = await self._value("", ref, note.text)
+        args = note.args and ((await self._value("", ref, note.args)).json or f'{{"omitted":"args:{number}"}}')
+        shown = decode(text.json) if text.json else text.preview
+        return Note(ref, note.kind, shown, bool(text.json), note.name, args, note.call_id, note.key)
+
+    def _affords(self, size: int) -> bool:
+        if size <= BULKY_CHARACTERS:
+            return True
+        if size > self._allowance:
+            return False
+        self._allowance -= size
+        return True
+
+
+def _as_stored(name: str, ref: str, stored: str) -> Value:
+    bulky = bulky_of(stored)
+    return Value(name, ref, None, bulky.preview) if bulky else Value(name, ref, stored)
+
+
+def _neighbours(step_id: str | None) -> Read:
+    """The steps that wait for this one; for the task's view, those that are ready."""
+    if step_id:
+        return links_under("waits", step_id, limit=MOST_NEIGHBOURS)
+    return ("ZRANGE", "ready", 0, MOST_NEIGHBOURS - 1)

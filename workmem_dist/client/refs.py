@@ -1,36 +1,133 @@
-"""From a ref to the whole text that it names."""
+"""From a ref to the whole text that it names. A ref without a colon names a list of refs."""
+
+from collections.abc import Awaitable, Callable, Iterable
 
 import msgspec
 
 from workmem_dist.client.material import Standpoint
 from workmem_dist.errors import NotFound
+from workmem_dist.model.bulky import bulky_of
 from workmem_dist.model.stored import Digest, FactRow
 from workmem_dist.model.values import as_text
-from workmem_dist.store.task_store import TaskStore, parse_note, parse_step
+from workmem_dist.store.task_store import TaskStore, pages, parse_note, parse_step
+
+GLIMPSE = 80
 
 
-async def text_of(task: TaskStore, standpoint: Standpoint, ref: str) -> str:
-    kind, _, name = ref.partition(":")
-    if kind == "fact":
-        if name in standpoint.facts:
-            if value := standpoint.facts[name]:
-                return as_text(value)
-        elif (fact := await task.fact(name)).kind != "unset":
-            return as_text(await task.fact_json(name, fact))
-    elif kind == "result" and (found := await task.fields("results", [name])):
-        return as_text(await task.unpack(found[name]))
-    elif kind == "input" and (specs := await task.specs([name])):
-        return as_text(await task.unpack(specs[name].input))
-    elif kind == "error" and (steps := await task.steps([name])) and (error := steps[name].error):
-        return error
-    elif kind == "note" and (found := await task.fields("notes", [name])):
-        return as_text(await task.unpack(parse_note(found[name]).text))
-    elif kind == "digest" and name.isdigit() and (found := await task.fields("digests", [name])):
-        digest = msgspec.json.decode(found[name], type=Digest)
+class Refs:
+    def __init__(self, task: TaskStore, standpoint: Standpoint) -> None:
+        self._task = task
+        self._standpoint = standpoint
+
+    async def text_of(self, ref: str) -> str:
+        kind, colon, name = ref.partition(":")
+        items: dict[str, Callable[[str], Awaitable[str | None]]] = {
+            "fact": self._fact,
+            "result": self._result,
+            "input": self._input,
+            "instruction": self._instruction,
+            "error": self._error,
+            "note": self._note,
+            "args": self._args,
+            "digest": self._digest,
+        }
+        lists = {
+            "facts": self._facts,
+            "notes": self._notes,
+            "inputs": self._inputs,
+            "plan": self._plan,
+            "index": self._index,
+        }
+        if not colon and kind in lists:
+            return "\n".join(await lists[kind]())
+        if kind in items and (text := await items[kind](name)) is not None:
+            return text
+        raise NotFound(f"task {self._task.id!r} has nothing at ref {ref!r:.300}; the ref 'index' lists what it has")
+
+    async def _fact(self, key: str) -> str | None:
+        if key in self._standpoint.facts:
+            return (staged := self._standpoint.facts[key]) and as_text(staged)
+        fact = await self._task.fact(key)
+        return None if fact.kind == "unset" else as_text(await self._task.fact_json(key, fact))
+
+    async def _result(self, step_id: str) -> str | None:
+        return await self._text(await self._field("results", step_id))
+
+    async def _input(self, step_id: str) -> str | None:
+        spec = (await self._task.specs([step_id])).get(step_id)
+        return await self._text(spec.input if spec else None)
+
+    async def _instruction(self, step_id: str) -> str | None:
+        spec = (await self._task.specs([step_id])).get(step_id)
+        return spec.instruction if spec else None
+
+    async def _error(self, step_id: str) -> str | None:
+        row = await self._field("steps", step_id)
+        return row and parse_step(row).error
+
+    async def _note(self, number: str) -> str | None:
+        row = await self._field("notes", number)
+        return await self._text(row and parse_note(row).text)
+
+    async def _args(self, number: str) -> str | None:
+        row = await self._field("notes", number)
+        return await self._text(row and parse_note(row).args)
+
+    async def _digest(self, number: str) -> str | None:
+        if not (number.isdigit() and (row := await self._field("digests", number))):
+            return None
+        digest = msgspec.json.decode(row, type=Digest)
         return "\n".join([digest.text, *digest.members])
-    elif ref == "index":
-        _, (step_rows, facts, notes) = await task.hashes("steps", "facts", "notes")
-        refs = [f"fact:{key}" for key in sorted(facts) if FactRow.parse(facts[key]).kind != "unset"]
-        refs += [f"result:{step}" for step in sorted(step_rows) if parse_step(step_rows[step]).status == "succeeded"]
-        return "\n".join(refs + [f"note:{number}" for number in sorted(notes, key=int)])
-    raise NotFound(f"task {task.id!r} has nothing at ref {ref!r:.300}; the ref 'index' lists what it has")
+
+    async def _facts(self) -> list[str]:
+        _, (rows,) = await self._task.hashes("facts")
+        facts = {key: FactRow.parse(row) for key, row in rows.items()}
+        stored = {key: "a list" if fact.has_appends else fact.stored for key, fact in facts.items()}
+        return [
+            f"fact:{key} {_glimpse(value)}"
+            for key, value in sorted((stored | dict(self._standpoint.facts)).items())
+            if value and (key in self._standpoint.facts or facts[key].kind != "unset")
+        ]
+
+    async def _notes(self) -> list[str]:
+        lines = []
+        for page in pages(range(1, (await self._task.state()).notes + 1), 200):
+            for number, row in (await self._task.fields("notes", map(str, page))).items():
+                note = parse_note(row)
+                if self._standpoint.step_id is None or note.step in (None, self._standpoint.step_id):
+                    call = f" {note.name}({_glimpse(note.args or '')}) args:{number}" if note.name else ""
+                    lines.append(f"note:{number} {note.kind}{call} {_glimpse(note.text)}")
+        return lines
+
+    async def _inputs(self) -> list[str]:
+        return await self._steps(self._standpoint.spec.after)
+
+    async def _plan(self) -> list[str]:
+        _, (rows,) = await self._task.hashes("steps")
+        return await self._steps(sorted(rows, key=lambda step_id: parse_step(rows[step_id]).place))
+
+    async def _index(self) -> list[str]:
+        return [*await self._facts(), *await self._plan(), *await self._notes()]
+
+    async def _steps(self, ids: Iterable[str]) -> list[str]:
+        lines = []
+        for page in pages(list(ids), 200):
+            found = await self._task.fields_of(steps=page, results=page)
+            for step_id, row in found["steps"].items():
+                step = parse_step(row)
+                if result := found["results"].get(step_id):
+                    lines.append(f"result:{step_id} {_glimpse(result)}")
+                else:
+                    lines.append(f"{'error' if step.error else 'instruction'}:{step_id} ({step.status})")
+        return lines
+
+    async def _field(self, name: str, field: str) -> str | None:
+        return (await self._task.fields(name, [field])).get(field)
+
+    async def _text(self, stored: str | None) -> str | None:
+        return None if stored is None else as_text(await self._task.unpack(stored))
+
+
+def _glimpse(stored: str) -> str:
+    text = bulky.preview if (bulky := bulky_of(stored)) else stored
+    return text if len(text) <= GLIMPSE else f"{text[:GLIMPSE]}…"

@@ -12,6 +12,7 @@ from workmem_dist.errors import InvalidValue
 from workmem_dist.longterm.protocol import DEFAULT_SCOPE, LongTermStore
 from workmem_dist.model.names import check_count, check_name, check_text
 from workmem_dist.model.records import Record
+from workmem_dist.store.context_log import ContextLog
 from workmem_dist.store.namespace import Namespace
 from workmem_dist.store.task_store import TaskStore
 
@@ -26,6 +27,7 @@ class Services:
     tokenizer: Tokenizer
     keeper: LeaseKeeper
     endings: Endings
+    contexts: ContextLog = field(default_factory=ContextLog)
     _turns: WeakValueDictionary[tuple[str, str], asyncio.Lock] = field(default_factory=WeakValueDictionary)
 
     def patient(self) -> "Services":

@@ -15,9 +15,10 @@ from workmem_dist.client.waiting import wait_for
 from workmem_dist.errors import NotFound, TaskFailed
 from workmem_dist.model.bulky import pack
 from workmem_dist.model.names import check_count, check_name, check_text, milliseconds
-from workmem_dist.model.records import Event, Fact, Outcome, Snapshot, TaskSummary
+from workmem_dist.model.records import Event, Fact, Outcome, SeenContext, Snapshot, TaskSummary
 from workmem_dist.model.stored import Write, encode_amount
 from workmem_dist.model.values import decode, encode
+from workmem_dist.store.context_log import contexts_of
 from workmem_dist.store.events import task_events
 from workmem_dist.store.namespace import Outdated
 from workmem_dist.store.task_store import TaskStore
@@ -113,6 +114,13 @@ class Task(View):
     async def summary(self) -> TaskSummary:
         """The status and the counts of steps, at the same small cost for any task."""
         return await reports.summary(await self._store())
+
+    async def contexts(self, step_id: str | None = None) -> list[SeenContext]:
+        """Every context that a step was given, oldest first; without a step, those taken through a Task."""
+        store = await self._store()
+        if step_id is not None and not await store.steps([check_name(step_id, "step id")]):
+            raise NotFound(f"task {self.id!r} has no step {step_id!r}")
+        return await contexts_of(store, step_id)
 
     async def events(self, after: str | None = None, *, follow: bool = True) -> AsyncIterator[Event]:
         """The task's events from its start, or after that id, to its end; with `follow=False`, up to now."""

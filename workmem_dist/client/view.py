@@ -1,20 +1,23 @@
 """What a Task and a Claim have in common: results, notes, contexts and recall."""
 
+import copy
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import msgspec
 
-from workmem_dist.client.material import Standpoint, gather
-from workmem_dist.client.refs import text_of
+from workmem_dist.client.material import Gathering, Request, Standpoint
+from workmem_dist.client.refs import Refs
+from workmem_dist.client.search import search
 from workmem_dist.client.services import Scope, Services, check_scopes
+from workmem_dist.client.tools import TOOL_SCHEMAS, call_tool
 from workmem_dist.context.assembly import assemble
 from workmem_dist.context.paging import page_of
 from workmem_dist.errors import InvalidValue, NotFound
 from workmem_dist.model.bulky import pack
 from workmem_dist.model.names import check_count, check_name, check_names, check_text
-from workmem_dist.model.records import Context, Page, Record
+from workmem_dist.model.records import Context, Hit, Page, Record, SeenContext
 from workmem_dist.model.stored import NoteRow
 from workmem_dist.model.values import encode
 from workmem_dist.store.task_store import TaskStore, parse_step
@@ -77,19 +80,49 @@ class View(ABC):
         self, budget: int, *, query: str | None = None, pin: Iterable[str] = (), exclude: Iterable[str] = ()
     ) -> Context:
         """What a model needs now, in at most `budget` tokens. `pin` and `exclude` name fact keys or step ids."""
-        check_count(budget, "budget")
-        query = None if query is None else check_text(query, "query")
+        request = Request(
+            check_count(budget, "budget"),
+            None if query is None else check_text(query, "query"),
+            check_names(pin, "pin"),
+            frozenset(check_names(exclude, "exclude")),
+        )
         count = await self._services.tokenizer.counter()
         store, standpoint = await self._store(), await self._standpoint()
-        material = await gather(store, standpoint, check_names(pin, "pin"), check_names(exclude, "exclude"))
-        return assemble(material, budget, count)
+        gathering = Gathering(store, standpoint, request)
+        context, shown, sections = assemble(await gathering.material(), budget, count)
+        versions = {f"fact:{key}": fact.version for key, fact in gathering.facts.items()}
+        held = {ref: versions.get(ref) for ref in shown}
+        seen = SeenContext(
+            standpoint.step_id,
+            standpoint.attempt,
+            budget,
+            context.tokens,
+            sections,
+            held,
+            context.omitted,
+            context.text,
+        )
+        await self._services.contexts.add(store, seen, self._credentials())
+        return context
 
     async def read(self, ref: str, *, offset: int = 0, budget: int = 1000) -> Page:
         """A page of what a ref names, in at most `budget` tokens. Go on with `offset=page.next`."""
         check_count(offset, "offset")
         check_count(budget, "budget", 1)
-        text = await text_of(await self._store(), await self._standpoint(), check_text(ref, "ref"))
+        text = await Refs(await self._store(), await self._standpoint()).text_of(check_text(ref, "ref"))
         return page_of(text, offset, budget, await self._services.tokenizer.counter())
+
+    async def search(self, query: str) -> list[Hit]:
+        """The passages of results, notes and facts that best match, each with the ref and offset to `read` it at."""
+        return await search(await self._store(), check_text(query, "query"))
+
+    def tools(self) -> list[dict[str, Any]]:
+        """OpenAI function schemas that let a model read, search and write this memory through `call_tool`."""
+        return copy.deepcopy(list(TOOL_SCHEMAS))
+
+    async def call_tool(self, name: str, args: Mapping[str, Any] | str) -> str:
+        """Runs one of `tools()`. A model's mistake comes back as text that tells it what to do."""
+        return await call_tool(self, name, args)
 
     async def recall(self, query: str, *, scope: Scope = None, limit: int = 5) -> list[Record]:
         """Long-term records from the task's scopes, or from those of them that `scope` names."""

@@ -3,7 +3,7 @@
 import math
 from datetime import UTC, datetime
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -78,15 +78,21 @@ class SpecRow(Struct, omit_defaults=True):
 
 
 class FactRow(Struct):
-    """`base` is the version last assigned; a list's later versions are appends, kept in the history."""
+    """`base` and `last` are the slots of the latest assignment and the latest entry in the fact's history."""
 
     version: int = 0
     base: int = 0
+    last: int = 0
+    appends: int = 0
     kind: str = "unset"
     size: int = 0
     author: str | None = None
     promote: bool = False
     stored: str = ""
+
+    @property
+    def has_appends(self) -> bool:
+        return self.kind == "list" and self.last != self.base
 
     @classmethod
     def parse(cls, row: str | None) -> "FactRow":
@@ -96,6 +102,22 @@ class FactRow(Struct):
         fact = msgspec.json.decode(header, type=cls)
         fact.stored = stored
         return fact
+
+
+class Entry(NamedTuple):
+    """One write in a fact's history. `slot` orders the writes, and `author` is empty for one through a Task."""
+
+    slot: int
+    op: str
+    kind: str
+    version: int
+    author: str
+    stored: str
+
+    @classmethod
+    def parse(cls, member: str) -> "Entry":
+        slot, op, kind, version, author, stored = member.split("\t", 5)
+        return cls(int(slot), op, kind, int(version), author, stored)
 
 
 class NoteRow(Struct, omit_defaults=True):
@@ -110,6 +132,33 @@ class NoteRow(Struct, omit_defaults=True):
     step: str | None = None
 
 
+class Sighting(Struct, omit_defaults=True):
+    """How often one kind of value or error came up, with an example and the first steps. `alike` if all are equal."""
+
+    count: int
+    text: str
+    steps: list[str]
+    alike: bool = True
+
+
+class FieldProfile(Struct, omit_defaults=True):
+    """One field across results: how many have it, its commonest kinds of value, and its range if all are numbers."""
+
+    count: int
+    kinds: dict[str, Sighting]
+    span: tuple[int | float, int | float] | None = None
+
+
+class Profile(Struct, omit_defaults=True):
+    """What a default digest is written from. `ids` has the lowest and highest id of each pattern."""
+
+    statuses: dict[str, int]
+    roles: dict[str, int]
+    ids: dict[str, tuple[str, str]]
+    errors: dict[str, Sighting] = {}
+    fields: dict[str, FieldProfile] = {}
+
+
 class Digest(Struct, omit_defaults=True):
     """A summary of finished steps (level 0) or of digests of the level below. `members` holds their refs."""
 
@@ -118,6 +167,7 @@ class Digest(Struct, omit_defaults=True):
     steps: int
     text: str
     members: list[str] = []
+    profile: Profile | None = None
 
 
 class Presence(Struct, omit_defaults=True):

@@ -34,6 +34,7 @@ TASK_KEYS = (
     "history",
     "constraints",
     "notes",
+    "contexts",
     "blobs",
     "unfolded",
     "digests",

@@ -7,7 +7,7 @@ import msgspec
 
 from workmem_dist.model.bulky import bulky_of
 from workmem_dist.model.plan import Step
-from workmem_dist.model.stored import FactRow, NoteRow, SpecRow, StepRow, TaskRow
+from workmem_dist.model.stored import Entry, FactRow, NoteRow, SpecRow, StepRow, TaskRow
 from workmem_dist.model.values import decode
 from workmem_dist.store.keys import TaskKeys
 from workmem_dist.store.namespace import PAGE, Namespace, gone, pairs
@@ -27,6 +27,7 @@ class TaskStore:
         self.keys = keys
         self.id = keys.id
         self._last_bulky = ("", "")
+        self.last_notes: dict[int, NoteRow] = {}  # Notes never change, so a tool loop fetches each once.
 
     async def write(self, script: str, **args: Any) -> dict[str, Any]:
         return await self.namespace.write(script, self.keys, **args)
@@ -53,9 +54,17 @@ class TaskStore:
         """Those of the fields that a hash has, in the order asked for."""
         found: dict[str, str] = {}
         for page in pages(list(fields), PAGE):
-            (values,) = await self.read(("HMGET", name, *page))
-            found |= {field: value for field, value in zip(page, values, strict=True) if value is not None}
+            found |= (await self.fields_of(**{name: page}))[name]
         return found
+
+    async def fields_of(self, **wanted: Iterable[str]) -> dict[str, dict[str, str]]:
+        """The same for a bounded number of fields in each of several hashes, as of one moment."""
+        asked = {name: unique for name, fields in wanted.items() if (unique := list(dict.fromkeys(fields)))}
+        replies = await self.read(*(("HMGET", name, *fields) for name, fields in asked.items())) if asked else []
+        return {name: {} for name in wanted} | {
+            name: {field: value for field, value in zip(fields, values, strict=True) if value is not None}
+            for (name, fields), values in zip(asked.items(), replies, strict=True)
+        }
 
     async def hashes(self, *names: str) -> tuple[TaskRow, list[dict[str, str]]]:
         """The task's state and whole hashes: as of one moment if each fits a page."""
@@ -73,13 +82,22 @@ class TaskStore:
     async def links(self, *prefix: str) -> list[str]:
         """The rest of each link that starts with these names."""
         start = "\t".join(prefix)
+        return [link[len(start) + 1 :] for link in await self._between("links", f"[{start}\t", f"({start}\n")]
+
+    async def history(self, key: str, first: int = 0, last: int = 10**12 - 1) -> list[Entry]:
+        """A fact's writes from one slot to another."""
+        found = await self._between("history", f"[{key}\t{first:012}", f"({key}\t{last:012}\n")
+        return [Entry.parse(member[len(key) + 1 :]) for member in found]
+
+    async def _between(self, name: str, start: str, end: str) -> list[str]:
         found: list[str] = []
         while True:
-            after = f"({found[-1]}" if found else f"[{start}\t"
-            (page,) = await self.read(("ZRANGE", "links", after, f"({start}\n", "BYLEX", "LIMIT", 0, PAGE))
+            (page,) = await self.read(
+                ("ZRANGE", name, f"({found[-1]}" if found else start, end, "BYLEX", "LIMIT", 0, PAGE)
+            )
             found += page
             if len(page) < PAGE:
-                return [link[len(start) + 1 :] for link in found]
+                return found
 
     async def state(self) -> TaskRow:
         return parse_task((await self.read(("HGET", "task", "state")))[0])
@@ -96,12 +114,10 @@ class TaskStore:
     async def fact_json(self, key: str, fact: FactRow) -> str:
         """The JSON of a fact that is set, with whatever was appended to it."""
         base = await self.unpack(fact.stored)
-        if fact.kind != "list" or fact.version == fact.base:
+        if not fact.has_appends:
             return base
-        entries = await self.fields(
-            "history", (f"{key}\t{version}" for version in range(fact.base + 1, fact.version + 1))
-        )
-        return join_lists([base, *[await self.unpack(entry.split("\t", 2)[2]) for entry in entries.values()]])
+        entries = await self.history(key, fact.base + 1, fact.last)
+        return join_lists([base, *[await self.unpack(entry.stored) for entry in entries]])
 
     async def fact_values(self, rows: Mapping[str, str]) -> dict[str, Any]:
         facts = {key: FactRow.parse(rows[key]) for key in sorted(rows)}
@@ -135,6 +151,12 @@ class TaskStore:
         for field, chunk in chunks.items():
             if not await self.run("blob", chunk, field=field):
                 return
+
+
+def links_under(*prefix: str, limit: int, backwards: bool = False) -> Read:
+    start = "\t".join(prefix)
+    ends = (f"({start}\n", f"[{start}\t", "BYLEX", "REV") if backwards else (f"[{start}\t", f"({start}\n", "BYLEX")
+    return ("ZRANGE", "links", *ends, "LIMIT", 0, limit)
 
 
 def step_of(step_id: str, spec: SpecRow, input: Any) -> Step:

@@ -24,7 +24,7 @@ return with_receipt(function()
     call('HSET', task.key.task, 'goal', args.goal)
   end
   for _, constraint in ipairs(args.constraints or {}) do write_constraint(task, constraint) end
-  for _, write in ipairs(args.facts or {}) do apply_write(task, write) end
+  for _, write in ipairs(args.facts or {}) do apply_write(task, write, tick(task)) end
   for _, job in ipairs(args.jobs or {}) do
     if job.kind == 'rows' then JOBS.rows(task, job) else add_job(task, job) end
   end

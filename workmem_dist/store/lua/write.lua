@@ -19,6 +19,6 @@ return write_to_task(function(task)
   if write.promote and (task.state.ended_at or task.state.status == 'promoting') then
     return refuse('conflict', "task '" .. task.id .. "' has ended, so nothing more of it can be promoted")
   end
-  local written, total = write_fact(task, write)
+  local written, total = write_fact(task, write, tick(task))
   return {version = written.version, total = write.op == 'increment' and total or nil}
 end)

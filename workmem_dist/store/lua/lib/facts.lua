@@ -1,4 +1,5 @@
--- A fact is stored as a JSON header, a newline and its value, and each version has an entry in the history.
+-- A fact is stored as a JSON header, a newline and its value, and each write is an entry in the history, in a slot
+-- on the task's clock.
 -- A counter's value is its total. A list's value is the last one set; its later items are in the history alone.
 -- A write is {key, op, value, kind, size, promote, expect}, where `expect` is the version that it depends on.
 --include task
@@ -9,7 +10,7 @@ local EMPTY = {increment = '0', append = '[]'}
 
 local function load_fact(task, key)
   local stored = call('HGET', task.key.facts, key)
-  if not stored then return {version = 0, base = 0, size = 0, kind = 'unset'}, '' end
+  if not stored then return {version = 0, base = 0, last = 0, size = 0, kind = 'unset'}, '' end
   local split = stored:find('\n', 1, true)
   return cjson.decode(stored:sub(1, split - 1)), stored:sub(split + 1)
 end
@@ -39,25 +40,46 @@ local function mark_for_promotion(task, key, fact, marked)
   fact.promote = marked or nil
 end
 
-local function apply_write(task, write, author)
-  local fact, value = load_fact(task, write.key)
-  if not NEEDED_KIND[write.op] then
-    fact.kind, fact.base, fact.size, value = write.kind, fact.version + 1, write.size, write.value
-  else
-    if fact.kind == 'unset' then fact.kind, value = NEEDED_KIND[write.op], EMPTY[write.op] end
-    if write.op == 'increment' then value = add_decimals(value, write.value) else fact.size = fact.size + write.size end
-  end
-  fact.version, fact.author = fact.version + 1, author
-  if write.promote ~= nil then mark_for_promotion(task, write.key, fact, write.promote) end
-  call('HSET', task.key.facts, write.key, cjson.encode(fact) .. '\n' .. value)
-  call('HSET', task.key.history, write.key .. '\t' .. fact.version, (author or '') .. '\t' .. write.op .. '\t' .. write.value)
-  call('ZADD', task.key.fact_order, tick(task), write.key)
+local function slot_name(key, slot)
+  return string.format('%s\t%012d', key, slot)
+end
+
+local function add_entry(task, write, slot, version, author)
+  local entry = {slot_name(write.key, slot), write.op, write.kind, version, author or '', write.value}
+  call('ZADD', task.key.history, 0, table.concat(entry, '\t'))
+end
+
+local function store_fact(task, key, fact, value)
+  call('HSET', task.key.facts, key, cjson.encode(fact) .. '\n' .. value)
+  call('ZADD', task.key.fact_order, fact.last, key)
   budget = budget - 1
+end
+
+-- Returns the value after a write, and brings the header up to date.
+local function fold(fact, value, write, slot, author)
+  fact.last, fact.author = slot, author
+  if not NEEDED_KIND[write.op] then
+    fact.kind, fact.base, fact.size, fact.appends = write.kind, slot, write.size, nil
+    return write.value
+  end
+  if fact.kind == 'unset' then fact.kind, value = NEEDED_KIND[write.op], EMPTY[write.op] end
+  if write.op == 'increment' then return add_decimals(value, write.value) end
+  fact.size = fact.size + write.size
+  tally(fact, 'appends', 1)
+  return value
+end
+
+local function apply_write(task, write, slot, author)
+  local fact, value = load_fact(task, write.key)
+  value, fact.version = fold(fact, value, write, slot, author), fact.version + 1
+  if write.promote ~= nil then mark_for_promotion(task, write.key, fact, write.promote) end
+  add_entry(task, write, slot, fact.version, author)
+  store_fact(task, write.key, fact, value)
   return fact, value
 end
 
-local function write_fact(task, write, author)
-  local fact, value = apply_write(task, write, author)
+local function write_fact(task, write, slot, author)
+  local fact, value = apply_write(task, write, slot, author)
   emit(task, 'fact.written', 'step', author or '', 'key', write.key, 'op', write.op, 'version', fact.version)
   return fact, value
 end

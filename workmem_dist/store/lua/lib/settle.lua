@@ -28,7 +28,8 @@ function SETTLE.complete(task, id, step, report)
   if fault then return 'invalid ' .. fault end
 
   withdraw(task, id, step)
-  for _, write in ipairs(report.writes or {}) do write_fact(task, write, id) end
+  local slot = tick(task)
+  for _, write in ipairs(report.writes or {}) do write_fact(task, write, slot, id) end
   for _, constraint in ipairs(report.constraints or {}) do
     write_constraint(task, constraint)
     emit(task, 'task.constrained', 'step', id)

@@ -3,7 +3,7 @@
 --include base
 local MONITOR_LENGTH = 100000
 local COORDINATORS = ''  -- the role under which coordinators wait
-local FOLD_THRESHOLD, FOLD_CREDIT = 64, 32
+local FOLD_THRESHOLD = 64
 local SHORTEST_RETENTION = 1000  -- lets those who wait for a task read its outcome
 
 local tasks, task_by_handle, roles_to_wake = {}, {}, {}
@@ -49,8 +49,9 @@ local function tally(counts, name, by)
   counts[name] = count ~= 0 and count or nil
 end
 
+-- The task's logical clock. It counts in twos, to leave room for a correction right after any write.
 local function tick(task)
-  task.state.clock = task.state.clock + 1
+  task.state.clock = task.state.clock + 2
   return task.state.clock
 end
 
@@ -80,7 +81,8 @@ end
 local function chore_of(state)
   if state.status == 'promoting' then return 'promote' end
   if state.ended_at or state.status == 'staging' then return nil end
-  return state.unfolded >= FOLD_THRESHOLD and state.fold_credit >= FOLD_CREDIT and 'compact' or nil
+  -- `fold_credit` grows when a step ends, and `swept` is where it stood when the last complete sweep began.
+  return state.unfolded >= FOLD_THRESHOLD and state.fold_credit ~= state.swept and 'compact' or nil
 end
 
 local function expiry_of(state)
