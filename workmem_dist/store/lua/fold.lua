@@ -4,7 +4,7 @@
 -- Returns: {folded}. Events: task.compacted
 --include receipts
 return write_to_task(function(task)
-  if (call('HGET', task.key.digests, 'index') or '') ~= args.index then return end
+  if chore_of(task.state) ~= 'compact' or (call('HGET', task.key.digests, 'index') or '') ~= args.index then return end
   for _, seen in ipairs(args.steps) do
     if read_step(task, seen[1]).changed ~= seen[2] or not call('ZSCORE', task.key.unfolded, seen[1]) then return end
   end

@@ -1,9 +1,13 @@
 #!lua flags=allow-oom
--- Looks for a batch of finished steps that no unfinished step needs, going round the unfolded steps in windows.
--- args: tasks, size. Returns: {steps: [[id, changed], ...]}, or {} if this window has no full batch.
+-- Goes on with a sweep, oldest first, for finished steps that no unfinished step needs.
+-- args: tasks, wanted, and after the first call the fields of the last `place`
+-- Returns: {steps: [[id, changed], ...], place: {after, credit}}, or {} when the sweep is over.
 --include receipts
 --include steps
-local WINDOW, PAUSE = 256, 250
+local WINDOW = 256
+local KEPT = 32  -- the newest stay as they are, for contexts to show one by one
+-- The pause after a sweep grows with its length, so steps that stay needed cost Redis a small, fixed share of its time.
+local PAUSE, PAUSE_A_STEP = 250, 1
 
 -- `checked_KIND` remembers how far a long list of dependants is known to have ended.
 local function has_unfinished(task, id, kind)
@@ -25,13 +29,20 @@ end
 return write_to_task(function(task)
   local state, batch = task.state, {}
   if chore_of(state) ~= 'compact' then return end
-  -- The newest stay as they are, for contexts to show one by one.
-  local older = state.unfolded - FOLD_THRESHOLD + args.size
-  local from = (state.fold_cursor or 0) + args.size <= older and state.fold_cursor or 0
-  for _, id in ipairs(call('ZRANGE', task.key.unfolded, from, math.min(from + WINDOW, older) - 1)) do
-    if budget > 0 and not is_needed(task, id) then batch[#batch + 1] = {id, read_step(task, id).changed} end
-    if #batch == args.size then return {steps = batch} end
+  -- A pending cascade may yet free steps, so a sweep that begins during one does not count as complete.
+  local place = {after = args.after or 0, credit = args.credit or (state.jobs > 0 and -1 or state.fold_credit)}
+  local from = call('ZCOUNT', task.key.unfolded, '-inf', place.after)
+  local stop = math.min(from + WINDOW, state.unfolded - KEPT)
+  if from >= stop then
+    state.swept, state.chore_at, state.tender = place.credit, now + PAUSE + PAUSE_A_STEP * state.unfolded, nil
+    return
   end
-  state.fold_cursor, state.chore_at, state.tender = from + WINDOW, now + PAUSE, nil
-  state.fold_credit = math.max(math.min(state.fold_credit, 2 * state.unfolded) - WINDOW, 0)
+  for _, id in ipairs(call('ZRANGE', task.key.unfolded, from, stop - 1)) do
+    local needed = is_needed(task, id)
+    if budget <= 0 then break end
+    place.after = tonumber(call('ZSCORE', task.key.unfolded, id))
+    if not needed then batch[#batch + 1] = {id, read_step(task, id).changed} end
+    if #batch == args.wanted then break end
+  end
+  return {steps = batch[1] and batch, place = place}
 end)
