@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 from support import free_port
 
+from workmem_dist import Step, sync
+
 WORKMEM = [sys.executable, "-m", "workmem_dist.cli"]
 HOSTILE = "[red]x[/blue] :smile: \x1b]0;title\x07\x9b2J\u202e\nFORGED"
 APP = f"""
@@ -198,3 +200,20 @@ def test_help_shows_no_password(monkeypatch):
     text = workmem("worker", "--help").stdout
     assert "WORKMEM_URL" in text
     assert "hunter2" not in text
+
+
+def test_context_shows_what_a_step_saw(server):
+    with sync.connect() as memory:
+        task = memory.create_task("Audit", [Step("a", "Look at " + HOSTILE), Step("b", after=["a"])], facts={"rate": 2})
+        claim = memory.claim("default")
+        given = claim.context(300)
+        claim.note("a later thought")
+        claim.context(300)
+
+    assert json.loads(workmem("context", task.id, "a", "--call", "1", "--json").stdout)["text"] == given.text
+    shown = workmem("context", task.id, "a").stdout
+    assert "context 2 of 2" in shown
+    assert "fact:rate (v1)" in shown
+    assert "a later thought" in shown
+    assert "\x1b" not in shown
+    assert "no contexts" in workmem("context", task.id, "b", code=1).stderr

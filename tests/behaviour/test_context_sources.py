@@ -83,3 +83,11 @@ async def test_a_counting_function_replaces_the_tokenizer(url, namespace):
         task = await memory.create_task("Count characters", facts={f"key {n}": "word " * 10 for n in range(50)})
         context = await task.context(400)
     assert context.tokens == len(context.text) <= 400
+
+
+async def test_a_claim_searches_its_own_staged_facts(memory):
+    await memory.create_task("Find", [Step("a")], facts={"place": "the old harbour"})
+    claim = await claimed(memory)
+    await claim.set("place", "the new lighthouse")
+    assert [hit.ref for hit in await claim.search("lighthouse")] == ["fact:place"]
+    assert await claim.search("harbour") == []

@@ -11,6 +11,7 @@ ERRORS = {"BudgetTooSmall", "Conflict", "InvalidPlan", "InvalidValue", "LeaseLos
 ERRORS |= {"Unavailable", "WorkmemError"}
 HANDLES = {"Claim", "Coordinator", "Crew", "Memory", "Step", "Task", "connect", "sync", "testing"}
 RECORDS = {
+    "Hit",
     "SeenContext",
     "Context",
     "Event",

@@ -114,7 +114,7 @@ class View(ABC):
 
     async def search(self, query: str) -> list[Hit]:
         """The passages of results, notes and facts that best match, each with the ref and offset to `read` it at."""
-        return await search(await self._store(), check_text(query, "query"))
+        return await search(await self._store(), check_text(query, "query"), (await self._standpoint()).facts)
 
     def tools(self) -> list[dict[str, Any]]:
         """OpenAI function schemas that let a model read, search and write this memory through `call_tool`."""
