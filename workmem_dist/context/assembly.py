@@ -99,6 +99,7 @@ def _fill(material: Material, room: int, count: Counter) -> dict[str, Section]:
     focus = _focus(material)
     listings = _listings(material, count)
     others = listings.pop("others", None)
+    latest = sum(entry_of(note, count).whole.cost for note in material.notes[-4:])
     sections: dict[str, Section] = {}
     for position, (name, listing) in enumerate(listings.items()):
         # A section that has to be shortened anyway leaves something for those after it.
@@ -107,7 +108,9 @@ def _fill(material: Material, room: int, count: Counter) -> dict[str, Section]:
         share = room - min(room // 3, wanted)
         if name == "plan":
             share = min(share, room // 4)
-        sections[name] = section = _fit(name, listing, room, share, focus, count)
+        # Without its latest notes a tool loop cannot go on, so only what the step was given may take all the room.
+        most = room if name in ("input", "results", "feedback") else room - min(room // 4, latest)
+        sections[name] = section = _fit(name, listing, most, share, focus, count)
         room -= section.cost + (-section.cost % PLAN_STEP if name == "plan" else 0)
     if material.notes or material.unfetched.get("notes"):
         sections["notes"] = notes = notes_section(

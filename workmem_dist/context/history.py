@@ -13,12 +13,15 @@ HEADROOM = 0.5  # the share of the room that an eviction frees
 LOOP = 8  # this many notes without a user's turn make a tool loop
 KEPT_IN_LOOP, KEPT_IN_CONVERSATION = 400, 2000  # tokens that are never given up for headroom
 
-KIND_WEIGHTS = {"user": 1.5, "tool": 1.0, "assistant": 0.5, "thought": 0.7}
+# Fitted on recorded agent runs: see docs/contexts.md.
+KIND_WEIGHTS = {"user": 0.9, "tool": 1.0, "assistant": 0.2, "thought": 0.7}
 FOCUS_WEIGHTS = {"user": 1.0, "tool": 0.5, "assistant": 0.7, "thought": 0.7}
-RECENCY = 0.5
-FOCUS_DECAY = 0.8
-SUPERSEDED = 0.3
-NEWEST_SHARE = 0.5
+RECENCY = 0.5  # weight falls with this power of age
+FOCUS_DECAY = 0.9  # for each note of age
+SUPERSEDED = 0.3  # factor for a call that was made again later
+LAST_REPLY = 2.0  # factor for what the user is answering
+NEWEST_SHARE = 0.8  # the newest note stays whole up to this share of the room
+USER_SHARE = 0.15  # the same for the user's last turn
 
 
 def current(notes: Sequence[Note]) -> tuple[list[Note], list[str]]:
@@ -85,9 +88,11 @@ def _weights(entries: Sequence[Entry], room: int) -> list[float]:
         weight = KIND_WEIGHTS[entry.kind] / (1 + age) ** RECENCY
         if entry.kind == "tool" and entry.label in calls:
             weight *= SUPERSEDED
+        if entry.kind == "assistant" and "assistant" not in kinds:
+            weight *= LAST_REPLY
         # The newest note and the user's last turn are what the model has to answer.
         if (age == 0 and entry.whole.cost <= room * NEWEST_SHARE) or (
-            entry.kind == "user" and "user" not in kinds and entry.whole.cost <= room / 4
+            entry.kind == "user" and "user" not in kinds and entry.whole.cost <= room * USER_SHARE
         ):
             weight = math.inf
         calls.add(entry.label)

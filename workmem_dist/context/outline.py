@@ -3,10 +3,14 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import Any, NamedTuple
 
 SMALL_JSON = 120  # characters; up to here JSON stays JSON
 PIECE = 320  # characters; only a record may be longer
+BLOCK = 200  # characters of a paragraph that stay together
+WIDTH = 8  # fields or items a piece, where there are very many
+TABLE_ROWS = 5  # fewer records are easier to read with their field names beside them
 _PLAIN = re.compile(r'(?!(?:true|false|null)\Z)[^\s"{}\[\]|=,]+(?: [^\s"{}\[\]|=,]+)*')
 _SENTENCE = re.compile(rf"(?s).{{20,{PIECE}}}?(?:[.!?] +|[。！？]|\Z)|.{{1,{PIECE}}}(?:\s|\Z)|.{{1,{PIECE}}}")
 
@@ -58,9 +62,24 @@ def _is_wrapped_text(value: Any) -> bool:
 
 
 def _prose(text: str) -> Iterator[Piece]:
-    for line in text.splitlines() or [""]:
-        for number, sentence in enumerate(_SENTENCE.findall(line) or [""]):
-            yield Piece(sentence, runs_on=number > 0)
+    """Short paragraphs and list items with what is indented under them; of longer ones, lines and sentences."""
+    for block in _blocks(text.splitlines() or [""]):
+        if len(joined := "\n".join(block)) <= BLOCK:
+            yield Piece(joined)
+            continue
+        for line in block:
+            for number, sentence in enumerate(_SENTENCE.findall(line) or [""]):
+                yield Piece(sentence, runs_on=number > 0)
+
+
+def _blocks(lines: list[str]) -> Iterator[list[str]]:
+    block: list[str] = []
+    for line in lines:
+        if block and line and not line[0].isspace() and not block[-1].endswith(":"):
+            yield block
+            block = []
+        block.append(line)
+    yield block
 
 
 def _walk(value: Any, path: str, pieces: list[Piece]) -> None:
@@ -68,11 +87,12 @@ def _walk(value: Any, path: str, pieces: list[Piece]) -> None:
     if records := _records(value):
         _table(records, label, pieces)
     elif isinstance(value, dict) and value:
-        flat = {key: field for key, field in value.items() if _is_scalar(field)}
-        pieces += _runs(label, [f"{_inline(key)}={_inline(field)}" for key, field in flat.items()])
-        for key, field in value.items():
-            if key not in flat:
-                _walk(field, f"{path}.{_inline(key)}" if path else _inline(key), pieces)
+        for flat, group in groupby(value.items(), key=lambda pair: _is_flat(pair[1])):
+            if flat:
+                pieces += _runs(label, [f"{_inline(key)}={_inline(field)}" for key, field in group])
+            else:
+                for key, field in group:
+                    _walk(field, f"{path}.{_inline(key)}" if path else _inline(key), pieces)
     elif isinstance(value, list) and value and all(map(_is_scalar, value)):
         pieces += _runs(label, [_inline(item) for item in value], "[]")
     elif isinstance(value, list) and len(_inline(value)) > PIECE:
@@ -84,13 +104,20 @@ def _walk(value: Any, path: str, pieces: list[Piece]) -> None:
         pieces.append(Piece(label + _inline(value)))
 
 
+def _is_flat(value: Any) -> bool:
+    """Whether a field stays on the line of its record."""
+    if isinstance(value, list):
+        return all(map(_is_scalar, value)) and len(_inline(value)) <= PIECE
+    return _is_scalar(value)
+
+
 def _is_scalar(value: Any) -> bool:
     return not value or not (isinstance(value, dict | list) or (isinstance(value, str) and len(value) > PIECE))
 
 
 def _runs(label: str, cells: Sequence[str], brackets: str = "") -> Iterator[Piece]:
     """One piece for a record or list of ordinary size, and several for a very wide one."""
-    width = 24 if sum(map(len, cells)) > 3 * PIECE else len(cells) or 1
+    width = WIDTH if sum(map(len, cells)) > 3 * PIECE else len(cells) or 1
     for start in range(0, len(cells), width):
         yield Piece(label + brackets[:1] + ", ".join(cells[start : start + width]) + brackets[1:])
 
@@ -110,8 +137,11 @@ def _records(value: Any) -> list[dict[str, Any]]:
 
 
 def _table(rows: list[dict[str, Any]], label: str, pieces: list[Piece]) -> None:
+    if len(rows) < TABLE_ROWS:
+        pieces += [Piece(label + _inline(row)) for row in rows]
+        return
     columns = dict(_columns(rows))
-    same = {name: cells[0] for name, cells in columns.items() if len(rows) > 2 and len(set(cells)) == 1}
+    same = {name: cells[0] for name, cells in columns.items() if len(set(cells)) == 1}
     if len(same) == len(columns):
         same = {}
     varying = {name: cells for name, cells in columns.items() if name not in same}

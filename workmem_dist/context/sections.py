@@ -55,10 +55,11 @@ class Listing(NamedTuple):
     def shortened(self, room: int, weights: Sequence[float], focus: Mapping[str, float], count: Counter) -> Section:
         def choose() -> Section:
             empty = self.section([], count)
-            numbers = self._candidates(room, weights, focus)
+            raised = self._raised(weights, focus)
+            numbers = self._candidates(room, raised)
             left = room - empty.cost
             while left > 0:
-                shown = select([self.entries[n] for n in numbers], [weights[n] for n in numbers], focus, left)
+                shown = select([self.entries[n] for n in numbers], [raised[n] for n in numbers], focus, left)
                 if (section := self.section(shown, count)).cost <= room:
                     return section
                 left -= section.cost - room
@@ -67,20 +68,23 @@ class Listing(NamedTuple):
         size = sum(len(entry.text) + 50 for entry in self.entries) + 50 * len(focus)
         return _chosen.get((self, room, tuple(weights), frozenset(focus.items())), count, size, choose)
 
-    def _candidates(self, room: int, weights: Sequence[float], focus: Mapping[str, float]) -> list[int]:
-        """The weightiest entries, those that the query names first."""
-        asked = [word for word, weight in focus.items() if weight >= QUERY_WEIGHT][:32]
+    def _raised(self, weights: Sequence[float], focus: Mapping[str, float]) -> list[float]:
+        """Adds weight for each word of the query that an entry holds, more for a word that few hold."""
+        asked = sorted(word for word, weight in focus.items() if weight >= QUERY_WEIGHT)[:32]
         texts = [(entry.label + entry.text).lower() for entry in self.entries] if asked else []
-        hits = [0.0] * len(self.entries)
-        for word in sorted(asked):
+        raised = list(weights)
+        for word in asked:
             holders = [number for number, text in enumerate(texts) if word in text]
             for number in holders:
-                hits[number] += QUERY_WEIGHT / len(holders)
+                raised[number] += QUERY_WEIGHT / len(holders)
+        return raised
+
+    def _candidates(self, room: int, weights: Sequence[float]) -> list[int]:
         numbers, characters = [], room * LOOKED_AT
-        for number in sorted(range(len(weights)), key=lambda number: -weights[number] - hits[number]):
+        for number in sorted(range(len(weights)), key=lambda number: -weights[number]):
             if characters > 0:
                 numbers.append(number)
-                characters -= len(self.entries[number].text) + 200
+                characters -= len(self.entries[number].text) + 50
         return sorted(numbers)
 
 

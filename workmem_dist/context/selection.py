@@ -10,13 +10,13 @@ from workmem_dist.context.entries import Entry, Shown
 # What a piece is worth, before its entry's weight. Fitted on recorded agent runs: see docs/contexts.md.
 PER_TOKEN = 0.02
 PER_NEW_IDENTIFIER = 1.0
-PER_NEW_WORD = 0.1
-RELEVANCE = 1.0
-ENTRY_RELEVANCE = 1.0
-IDENTIFIER_RELEVANCE = 2.0
-REPEATED = 0.3
-OVERHEAD_SHARE = 0.4
-TABLE_ROW = 0.7
+PER_NEW_WORD = 0.2
+RELEVANCE = 0.3  # for each word in focus, less the more pieces have it
+ENTRY_RELEVANCE = 4.0  # raises all of an entry whose subject is in focus
+IDENTIFIER_RELEVANCE = 2.0  # the same, for an identifier
+REPEATED = 0.3  # factor for a piece that another entry already shows
+OVERHEAD_SHARE = 0.4  # of an entry's label and framing, charged to its pieces
+TABLE_ROW = 0.55  # factor for one row of many
 
 
 def select(entries: Sequence[Entry], weights: Sequence[float], focus: Mapping[str, float], room: int) -> list[Shown]:
@@ -95,7 +95,7 @@ class _Choice:
         worth += PER_NEW_IDENTIFIER * len(terms.identifiers - self._words)
         worth += PER_NEW_WORD * len(terms.words - self._words)
         worth *= (REPEATED if piece.text in self._texts else 1) * (1 if piece.heading is None else TABLE_ROW)
-        return self._weights[number] * worth / (cost + OVERHEAD_SHARE * entry.overhead / len(entry.choices))
+        return self._weights[number] * worth / (1 + cost + OVERHEAD_SHARE * entry.overhead / len(entry.choices))
 
     def take(self, number: int, indices: Sequence[int]) -> None:
         entry = self.entries[number]
