@@ -77,7 +77,7 @@ def test_many_facts_do_not_crowd_out_the_users_last_turn():
     facts = [value("fact", f"key{n}", f"value number {n}") for n in range(200)]
     shown = context(400, facts=facts, notes=[Note("note:1", "user", "Cancel it")], unfetched={"facts": 1000})
     assert "user: Cancel it" in shown.text and "facts" in shown.omitted
-    left_out = int(re.search(r"# Facts \[(\d+) left out: facts]", shown.text)[1])
+    left_out = int(re.search(r"# Facts \[(\d+) left out: read facts]", shown.text)[1])
     assert left_out + shown.text.count("- key") == 1200
 
 
@@ -129,7 +129,7 @@ def test_a_tool_loop_mostly_repeats_its_prefix(budget, calls, others_run):
             unfetched={"notes": max(0, made - 200)},
         ).text
         assert notes[made - 1].args in text
-        repeated += count(os.path.commonprefix([previous, text]))
+        repeated += count(os.path.commonprefix([previous, text]))  # noqa: RUF071
         total, grew, previous = total + count(text), grew + text.startswith(previous), text
     assert "left out" in text and repeated >= 0.8 * total
     assert others_run or grew >= 0.85 * calls

@@ -28,10 +28,11 @@ from workmem_dist.model.values import as_text
 FRAMING = MESSAGE_FRAMING + REPLY_FRAMING
 GOAL_WEIGHT, STEP_WEIGHT = 0.3, 0.6
 NEIGHBOURS = 5
+FEW = 8
 OTHER_WORK = 200  # tokens at most, however much is spare
 PLAN_STEP = 32  # the plan's claim is rounded up to this, so that a changed count does not move the notes
 ORDER = ("input", "results", "feedback", "recalled", "conversation", "facts", "plan", "others", "notes")
-NO_ROOM = "[more: index]"
+NO_ROOM = "# Left out: read index"
 
 
 class Assembled(NamedTuple):
@@ -108,8 +109,8 @@ def _fill(material: Material, room: int, count: Counter) -> dict[str, Section]:
         share = room - min(room // 3, wanted)
         if name == "plan":
             share = min(share, room // 4)
-        # Without its latest notes a tool loop cannot go on, so only what the step was given may take all the room.
-        most = room if name in ("input", "results", "feedback") else room - min(room // 4, latest)
+        # Without its latest notes a tool loop cannot go on, so a long list of facts may not take all the room.
+        most = room - min(room // 4, latest) if name != "results" and len(listing.entries) > FEW else room
         sections[name] = section = _fit(name, listing, most, share, focus, count)
         room -= section.cost + (-section.cost % PLAN_STEP if name == "plan" else 0)
     if material.notes or material.unfetched.get("notes"):

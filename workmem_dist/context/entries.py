@@ -48,6 +48,7 @@ class Entry:
 
     @cached_property
     def outline(self) -> Outline:
+        _entries.grew(4 * len(self.text) + 1000)
         return outline(self.text)
 
     @cached_property
@@ -56,6 +57,7 @@ class Entry:
 
     @cached_property
     def terms(self) -> list[Terms]:
+        _entries.grew(10 * len(self.text) + 1000 * len(self.outline.pieces))
         return [terms_of(piece.text) for piece in self.outline.pieces]
 
     @cached_property
@@ -114,13 +116,13 @@ class Shown(NamedTuple):
     shortened: bool
 
 
-_entries: Memo[Entry] = Memo(4_000_000)
+_entries: Memo[Entry] = Memo(64_000_000)
 
 
 def entry_of(source: Value | Line | Note, count: Counter) -> Entry:
     size = len(source.json or source.preview) if isinstance(source, Value) else len(source.text)
     size += len(source.args or "") if isinstance(source, Note) else 0
-    return _entries.get(source, count, size, lambda: Entry(source, count))
+    return _entries.get(source, count, 2 * size, lambda: Entry(source, count))
 
 
 def own_call_id(ref: str) -> str:

@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 
 from workmem_dist.context.entries import Entry, entry_of
 from workmem_dist.context.material import Note
-from workmem_dist.context.sections import Listing, Section
+from workmem_dist.context.sections import QUERY_WEIGHT, Listing, Section
 from workmem_dist.context.tokens import Counter
 
 STRIDE = 32  # the oldest note considered moves on by this many at a time
-HEADROOM = 0.5  # the share of the room that an eviction frees
-LOOP = 8  # this many notes without a user's turn make a tool loop
-KEPT_IN_LOOP, KEPT_IN_CONVERSATION = 400, 2000  # tokens that are never given up for headroom
+LEAST_FREED, MOST_FREED = 0.4, 0.7  # shares of the room; between them, an eviction frees enough for LOOP notes
+LOOP = 12  # this many notes without a user's turn make a tool loop
+KEPT_IN_LOOP, KEPT_IN_CONVERSATION = 350, 2000  # tokens that are never given up for headroom
 
 # Fitted on recorded agent runs: see docs/contexts.md.
 KIND_WEIGHTS = {"user": 0.9, "tool": 1.0, "assistant": 0.2, "thought": 0.7}
@@ -20,6 +20,7 @@ RECENCY = 0.5  # weight falls with this power of age
 FOCUS_DECAY = 0.9  # for each note of age
 SUPERSEDED = 0.3  # factor for a call that was made again later
 LAST_REPLY = 2.0  # factor for what the user is answering
+REPLY_SHARE = 0.1  # up to this share of the room, that stays whole
 NEWEST_SHARE = 0.8  # the newest note stays whole up to this share of the room
 USER_SHARE = 0.15  # the same for the user's last turn
 
@@ -53,7 +54,8 @@ def notes_section(
     cut, headroom = _last_eviction(entries, room - listing._replace(entries=()).section([], count).cost)
     older = listing._replace(entries=entries[:cut])
     if cut or not (section := older.whole(room, count)):
-        weights = _weights(older.entries, room - headroom)
+        # A query has its share of the room even beside a large newest note.
+        weights = _weights(older.entries, (room - headroom) // (2 if QUERY_WEIGHT in focus.values() else 1))
         section = older.shortened(room - headroom, weights, _focus(older.entries, focus), count)
     newer = [entry.whole for entry in entries[cut:]]
     if not section.head:
@@ -66,7 +68,9 @@ def notes_section(
 def _last_eviction(entries: Sequence[Entry], room: int) -> tuple[int, int]:
     """Replays the notes' arrival: how many there were when they last overflowed, and the room then freed."""
     cut, headroom, free = 0, 0, room
-    for number, entry in enumerate(entries, 1):
+    # A note larger than the room overflows whatever came before it, so those need not be counted.
+    start = next((number for number in reversed(range(len(entries))) if entries[number].whole.cost > room), 0)
+    for number, entry in enumerate(entries[start:], start + 1):
         free -= entry.whole.cost
         if free < 0:
             cut = number
@@ -75,11 +79,12 @@ def _last_eviction(entries: Sequence[Entry], room: int) -> tuple[int, int]:
 
 
 def _headroom(recent: Sequence[Entry], room: int) -> int:
-    looping = len(recent) == LOOP and all(entry.kind != "user" for entry in recent)
+    looping = all(entry.kind != "user" for entry in recent)
     kept = max(KEPT_IN_LOOP if looping else KEPT_IN_CONVERSATION, recent[-1].whole.cost * 3 // 2)
-    headroom = min(int(room * HEADROOM), room - kept)
+    typical = sum(entry.whole.cost for entry in recent) / len(recent)
+    headroom = int(min(max(LOOP * typical, LEAST_FREED * room), MOST_FREED * room, room - kept))
     # Room for fewer than three more notes would cost content and save little.
-    return headroom if headroom * len(recent) >= 3 * sum(entry.whole.cost for entry in recent) else 0
+    return headroom if headroom >= 3 * typical else 0
 
 
 def _weights(entries: Sequence[Entry], room: int) -> list[float]:
@@ -89,7 +94,7 @@ def _weights(entries: Sequence[Entry], room: int) -> list[float]:
         if entry.kind == "tool" and entry.label in calls:
             weight *= SUPERSEDED
         if entry.kind == "assistant" and "assistant" not in kinds:
-            weight *= LAST_REPLY
+            weight *= math.inf if entry.whole.cost <= room * REPLY_SHARE else LAST_REPLY
         # The newest note and the user's last turn are what the model has to answer.
         if (age == 0 and entry.whole.cost <= room * NEWEST_SHARE) or (
             entry.kind == "user" and "user" not in kinds and entry.whole.cost <= room * USER_SHARE

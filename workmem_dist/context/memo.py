@@ -10,22 +10,26 @@ _OVERHEAD = 200  # what an entry weighs beyond its text
 
 
 class Memo(Generic[T]):
-    """Holds results for about `characters` of source text, and starts afresh when full."""
+    """Holds about `limit` bytes of results, and starts afresh when full."""
 
-    def __init__(self, characters: int) -> None:
-        self._limit, self._held = characters, 0
+    def __init__(self, limit: int) -> None:
+        self._limit, self._held = limit, 0
         self._results: dict[Hashable, tuple[T, Counter]] = {}
 
-    def get(self, key: Hashable, count: Counter, characters: int, compute: Callable[[], T]) -> T:
+    def get(self, key: Hashable, count: Counter, size: int, compute: Callable[[], T]) -> T:
         # A counter need not be hashable. Holding it keeps its id from being reused.
         if found := self._results.get((key, id(count))):
             return found[0]
         result = compute()
-        self._held += characters + _OVERHEAD
+        self._held += size + _OVERHEAD
         if self._held > self._limit:
-            self._results, self._held = {}, characters
+            self._results, self._held = {}, size
         self._results[key, id(count)] = result, count
         return result
+
+    def grew(self, size: int) -> None:
+        """Accounts for a result that took more memory after it was stored."""
+        self._held += size
 
 
 _counts: Memo[int] = Memo(4_000_000)

@@ -39,7 +39,7 @@ class Listing(NamedTuple):
         missing = [entry.ref for entry in self.entries if entry not in present]
         head, number = f"# {self.title}", len(missing) + self.unfetched
         if number:
-            head += quoted(f" [{number} left out: {missing[0] if missing and number == 1 else self.ref}]")
+            head += quoted(f" [{number} left out: read {missing[0] if missing and number == 1 else self.ref}]")
         omitted = missing + [each.entry.ref for each in shown if each.shortened] + [self.ref] * bool(self.unfetched)
         return Section(head, shown, omitted, counted(head + "\n", count) + sum(each.cost for each in shown))
 
