@@ -9,14 +9,15 @@ from workmem_dist.context.sections import QUERY_WEIGHT, Listing, Section
 from workmem_dist.context.tokens import Counter
 
 STRIDE = 32  # the oldest note considered moves on by this many at a time
-LEAST_FREED, MOST_FREED = 0.4, 0.7  # shares of the room; between them, an eviction frees enough for LOOP notes
-LOOP = 12  # this many notes without a user's turn make a tool loop
+LEAST_FREED, MOST_FREED = 0.4, 0.7  # shares of the room; between them, an eviction frees enough for BATCH notes
+BATCH = 12
+LOOP = 20  # this many notes without a user's turn, an opening request aside, make a tool loop
 KEPT_IN_LOOP, KEPT_IN_CONVERSATION = 350, 2000  # tokens that are never given up for headroom
 
 # Fitted on recorded agent runs: see docs/contexts.md.
 KIND_WEIGHTS = {"user": 0.9, "tool": 1.0, "assistant": 0.2, "thought": 0.7}
 FOCUS_WEIGHTS = {"user": 1.0, "tool": 0.5, "assistant": 0.7, "thought": 0.7}
-RECENCY = 0.5  # weight falls with this power of age
+RECENCY = 0.3  # weight falls with this power of age
 FOCUS_DECAY = 0.9  # for each note of age
 SUPERSEDED = 0.3  # factor for a call that was made again later
 LAST_REPLY = 2.0  # factor for what the user is answering
@@ -74,7 +75,7 @@ def _last_eviction(entries: Sequence[Entry], room: int) -> tuple[int, int]:
         free -= entry.whole.cost
         if free < 0:
             cut = number
-            free = headroom = _headroom(entries[max(0, number - LOOP) : number], room)
+            free = headroom = _headroom(entries[max(1, number - LOOP) : number] or entries[:1], room)
     return cut, headroom
 
 
@@ -82,7 +83,7 @@ def _headroom(recent: Sequence[Entry], room: int) -> int:
     looping = all(entry.kind != "user" for entry in recent)
     kept = max(KEPT_IN_LOOP if looping else KEPT_IN_CONVERSATION, recent[-1].whole.cost * 3 // 2)
     typical = sum(entry.whole.cost for entry in recent) / len(recent)
-    headroom = int(min(max(LOOP * typical, LEAST_FREED * room), MOST_FREED * room, room - kept))
+    headroom = int(min(max(BATCH * typical, LEAST_FREED * room), MOST_FREED * room, room - kept))
     # Room for fewer than three more notes would cost content and save little.
     return headroom if headroom >= 3 * typical else 0
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from workmem_dist.context.entries import Entry, Shown
 
 # What a piece is worth, before its entry's weight. Fitted on recorded agent runs: see docs/contexts.md.
-PER_TOKEN = 0.02
+PER_TOKEN = 0.01
 PER_NEW_IDENTIFIER = 1.0
 PER_NEW_WORD = 0.2
 RELEVANCE = 0.3  # for each word in focus, less the more pieces have it
