@@ -187,6 +187,8 @@ def _render(material: Material, protected: str, sections: dict[str, Section], co
     messages = [{"role": "user", "content": opening}, *_messages(notes.shown if notes else [])]
     messages += [{"role": "user", "content": "\n".join(after)}] if after else []
     omitted = list(dict.fromkeys(ref for section in sections.values() for ref in section.omitted))
+    cut_calls = [each.entry.ref for each in notes.shown if each.entry.arguments_cut] if notes else []
+    omitted += [ref.replace("note:", "args:") for ref in cut_calls]
     shown = [value.ref for value in material.pinned]
     shown += [each.entry.ref for section in sections.values() for each in section.shown]
     tokens = count(text) if notes or after else counted(text, count)

@@ -10,7 +10,7 @@ import msgspec
 from workmem_dist.context.material import Line, Note, Value
 from workmem_dist.context.memo import Memo, counted
 from workmem_dist.context.outline import Outline, outline
-from workmem_dist.context.quoting import as_content, quoted
+from workmem_dist.context.quoting import as_arguments, as_content, quoted
 from workmem_dist.context.relevance import Terms, terms_of
 from workmem_dist.context.tokens import Counter
 from workmem_dist.model.values import as_text
@@ -28,7 +28,7 @@ class Entry:
         self.ref, self.count = source.ref, count
         self.note = source if isinstance(source, Note) else None
         self.kind = source.kind if isinstance(source, Note) else "value"
-        self.arguments, self.partial = "", False
+        self.arguments, self.arguments_cut, self.partial = "", False, False
         if isinstance(source, Value):
             label, self.partial = source.name, source.json is None
             text = source.preview if source.json is None else as_text(source.json)
@@ -37,8 +37,8 @@ class Entry:
         else:
             label, text, self.partial = source.kind, source.text, not source.whole
             if source.kind == "tool":
-                self.arguments, cut = _arguments(source.args)
-                self.partial |= cut
+                self.arguments, self.arguments_cut = _arguments(source.args)
+                self.partial |= self.arguments_cut
                 label = f"tool {source.name or ''}({'' if self.arguments == '{}' else self.arguments})"
             elif source.name:
                 label += f" {source.name}"
@@ -103,7 +103,7 @@ class Entry:
         name = re.sub(r"[^A-Za-z0-9_-]", "_", self.note.name or "tool")[:64]
         given = self.note.call_id
         call_id = given if given and len(given) <= 40 else own_call_id(self.ref)
-        return call_messages(call_id, {"name": name, "arguments": self.arguments}, content)
+        return call_messages(call_id, {"name": name, "arguments": as_arguments(self.arguments)}, content)
 
 
 class Shown(NamedTuple):

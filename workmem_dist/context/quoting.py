@@ -17,6 +17,11 @@ def as_content(text: str) -> str:
     return _HEADING.sub("> ", "\n".join(_defused(text).splitlines()))
 
 
+def as_arguments(encoded: str) -> str:
+    """For a tool call's JSON, in which the backslash has to be escaped itself."""
+    return _CONTROL_TOKEN.sub(r"<\\\\", encoded)
+
+
 def verbatim(text: str, *, labelled: bool = False) -> str:
     """For protected text, which may not change: a fence that it cannot close, unless it is one harmless line."""
     if text.splitlines() in ([], [text]) and (labelled or not text.lstrip().startswith(("#", "```"))):
