@@ -3,7 +3,8 @@
 import json
 
 import pytest
-from driving import claimed, whole
+from driving import claimed, crew_of, echo, whole
+from support import running
 
 from workmem_dist import NotFound, Step, connect
 
@@ -91,3 +92,24 @@ async def test_a_claim_searches_its_own_staged_facts(memory):
     await claim.set("place", "the new lighthouse")
     assert [hit.ref for hit in await claim.search("lighthouse")] == ["fact:place"]
     assert await claim.search("harbour") == []
+
+
+@pytest.mark.parametrize(("sentences", "budget"), [(2500, 1000), (1600, 100_000)])
+async def test_the_request_at_the_end_of_a_long_user_turn_is_kept(memory, sentences, budget):
+    task = await memory.create_task("Help")
+    await task.note("".join(f"Line {n} of a pasted log. " for n in range(sentences)) + "Cancel ZX-99812.", kind="user")
+    assert "ZX-99812" in (await task.context(budget)).text
+
+
+async def test_a_query_reaches_a_dependency_among_more_than_a_context_fetches(memory):
+    parents = [Step(f"s{n}") for n in range(230)]
+    await memory.create_task("Join", [*parents, Step("join", role="joiner", after=[s.id for s in parents])])
+    async with running(crew_of(echo).work(memory)):
+        claim = await claimed(memory, "joiner")
+    assert "s207" in (await claim.context(200, query="s207")).text
+
+
+async def test_search_finds_words_in_a_call_s_arguments(memory):
+    task = await memory.create_task("Write")
+    await task.note("saved", kind="tool", name="write", args={"body": "the lighthouse keeper"})
+    assert [hit.ref for hit in await task.search("lighthouse")] == ["args:1"]

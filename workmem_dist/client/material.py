@@ -22,6 +22,7 @@ MOST_NOTES = 400
 MOST_OTHERS = 16
 MOST_NEIGHBOURS = 5
 MOST_APPENDS = 200
+LONGEST_TURN, TURN_END = 1_000_000, 600
 # Bulky values are fetched while their characters, all told, come to less than this for each token of the budget.
 CHARACTERS_A_TOKEN = 8
 
@@ -72,6 +73,8 @@ class Gathering:
         )
         asked_for = re.findall(r"[\w:.-]+", request.query or "")[:32]
         parents = [parent for parent in spec.after if parent not in self._hidden]
+        if len(parents) > MOST_INPUTS:
+            parents.sort(key=set(asked_for).__contains__, reverse=True)
         near = [member.rpartition("\t")[2] for member in near]
         numbers = sorted(int(link[-12:]) for page in note_pages[: len(owners)] for link in page)
         known = task.last_notes
@@ -175,6 +178,10 @@ class Gathering:
         text = await self._value("", ref, note.text)
         args = note.args and ((await self._value("", ref, note.args)).json or f'{{"omitted":"args:{number}"}}')
         shown = decode(text.json) if text.json else text.preview
+        if note.kind == "user" and not text.json and (bulky := bulky_of(note.text)) and bulky.size <= LONGEST_TURN:
+            # What a person asks for stands before or after what they pasted.
+            whole = await self._task.value(note.text)
+            shown = f"{whole[:TURN_END]} … {whole[-TURN_END:]}"
         return Note(ref, note.kind, shown, bool(text.json), note.name, args, note.call_id, note.key)
 
     def _affords(self, size: int) -> bool:

@@ -38,7 +38,10 @@ async def _values(task: TaskStore, staged: Mapping[str, str | None]) -> AsyncIte
         if key not in staged and (fact := FactRow.parse(row)).kind != "unset":
             yield f"fact:{key}", await task.fact_json(key, fact)
     async for number, row in _rows(task, "notes"):
-        yield f"note:{number}", await task.unpack(parse_note(row).text)
+        note = parse_note(row)
+        yield f"note:{number}", await task.unpack(note.text)
+        if note.args:
+            yield f"args:{number}", await task.unpack(note.args)
     async for step_id, stored in _rows(task, "results"):
         yield f"result:{step_id}", await task.unpack(stored)
 

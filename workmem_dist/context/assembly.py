@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from workmem_dist.context.entries import (
-    LONGEST,
+    LOOKED_AT,
     MESSAGE_FRAMING,
     REPLY_FRAMING,
     Message,
@@ -34,6 +34,9 @@ PLAN_STEP = 32  # the plan's claim is rounded up to this, so that a changed coun
 ORDER = ("input", "results", "feedback", "recalled", "conversation", "facts", "plan", "others", "notes")
 NO_ROOM = "# Left out: read index"
 
+# Characters of one value or note that are weighed, unless the budget could hold more.
+LOOKED_AT = 40_000
+
 
 class Assembled(NamedTuple):
     """`shown` has the ref of everything whose content appears, whole or in part. `sections` has their tokens."""
@@ -44,6 +47,7 @@ class Assembled(NamedTuple):
 
 
 def assemble(material: Material, budget: int, count: Counter) -> Assembled:
+    material = material.clipped(max(LOOKED_AT, 8 * budget))
     protected = _protected(material)
     needed = _size(protected, budget, count) + FRAMING
     if needed > budget:
@@ -171,7 +175,7 @@ def _focus(material: Material) -> dict[str, float]:
         (given or "", STEP_WEIGHT),
         (material.query or "", QUERY_WEIGHT),
     ]
-    return {word: weight for text, weight in texts for word in terms_of(text[: LONGEST // 20]).words}
+    return {word: weight for text, weight in texts for word in terms_of(text[: LOOKED_AT // 20]).words}
 
 
 def _render(material: Material, protected: str, sections: dict[str, Section], count: Counter) -> Assembled:

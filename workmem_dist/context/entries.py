@@ -15,7 +15,6 @@ from workmem_dist.context.relevance import Terms, terms_of
 from workmem_dist.context.tokens import Counter
 from workmem_dist.model.values import as_text
 
-LONGEST = 40_000  # characters of one entry that are looked at
 LONGEST_ARGUMENTS = 400
 MESSAGE_FRAMING, CALL_FRAMING, REPLY_FRAMING = 4, 3, 3
 Message = dict[str, Any]
@@ -43,8 +42,7 @@ class Entry:
             elif source.name:
                 label += f" {source.name}"
         self.label = quoted(label if self.note else f"- {label}") + ": "
-        self.partial |= len(text) > LONGEST
-        self.text = text[:LONGEST]
+        self.text = text
 
     @cached_property
     def outline(self) -> Outline:

@@ -3,6 +3,9 @@
 from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
+
+from workmem_dist.model.values import as_text
 
 
 class Value(Struct, frozen=True):
@@ -75,3 +78,22 @@ class Material(Struct, frozen=True, kw_only=True):
     others: Sequence[Value] = ()  # the latest results of other steps, oldest first
     digests: Sequence[Line] = ()  # of earlier work, oldest first
     unfetched: Mapping[str, int] = {}
+
+    def clipped(self, longest: int) -> "Material":
+        """The same, with each value and note of over `longest` characters reduced to its start."""
+
+        def clip(value: Value) -> Value:
+            too_long = value.json and len(value.json) > longest
+            return Value(value.name, value.ref, None, as_text(value.json or "")[:longest]) if too_long else value
+
+        return replace(
+            self,
+            input=self.input and clip(self.input),
+            results=[*map(clip, self.results)],
+            facts=[*map(clip, self.facts)],
+            others=[*map(clip, self.others)],
+            notes=[
+                replace(note, text=note.text[:longest], whole=False) if len(note.text) > longest else note
+                for note in self.notes
+            ],
+        )
