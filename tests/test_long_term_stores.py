@@ -12,6 +12,7 @@ import pytest
 
 from workmem_dist.errors import InvalidValue, Unavailable
 from workmem_dist.longterm import open_store, redis_index, store_name
+from workmem_dist.longterm.protocol import Origin
 from workmem_dist.model.records import Record
 from workmem_dist.store.address import parse_address
 from workmem_dist.store.keys import Keys
@@ -165,6 +166,59 @@ async def test_scopes_and_namespaces_are_apart(store_of, namespace):
     assert sorted(await values(store, "owner", ["acme", "acme*", "acme", "unused"])) == ["acme", "acme*"]
     assert await values(store, "owner", []) == []
     assert await values(neighbour, "owner", scopes) == ["neighbour"]
+
+
+FIRST, SECOND, THIRD = (Origin("task:a", epoch) for epoch in (0, 9, 10))
+
+
+async def test_superseding_brings_back_the_older_value(store):
+    await add(store, record("plan", "gold"))
+    await store.add({"plan": record("plan", "silver " * 80_000, 1), "the": record("the", "", 1)}, FIRST)
+    await store.add({"plan": record("plan", "elsewhere", scope="other")}, FIRST)
+    for _ in range(2):
+        await store.supersede("acme", SECOND)
+        assert await values(store, "plan silver") == ["gold"]
+    assert await values(store, "plan", ["other"]) == ["elsewhere"]
+
+
+async def test_a_late_add_of_a_superseded_epoch_lands_nothing(store):
+    await store.supersede("acme", THIRD)
+    await store.supersede("acme", SECOND)
+    for day, origin in enumerate([FIRST, SECOND, THIRD, Origin("task:b", 0)]):
+        await store.add({"id": record("plan", day, day)}, origin)
+    await store.supersede("acme", THIRD)
+    assert await values(store, "plan") == [3, 2]
+
+
+@pytest.mark.parametrize("other", [None, Origin("task:b", 0)], ids=["standing", "task"])
+@pytest.mark.parametrize("order", [1, -1])
+async def test_a_record_stays_while_anyone_else_vouches_for_it(store, other, order):
+    for day, origin in enumerate([FIRST, other][::order]):
+        await store.add({"id": record("plan", "gold", day)}, origin)
+    await store.supersede("acme", SECOND)
+    assert await values(store, "plan") == ["gold"]
+    await store.supersede("acme", Origin("task:b", 1))
+    assert await values(store, "plan") == ([] if other else ["gold"])
+
+
+@pytest.mark.parametrize("superseded_first", [True, False])
+async def test_the_same_value_in_a_new_epoch_is_recalled_once(store, superseded_first):
+    await store.add({"id": record("plan", "gold")}, FIRST)
+    if superseded_first:
+        await store.supersede("acme", SECOND)
+    for _ in range(2):
+        await store.add({"id": record("plan", "gold", 1)}, SECOND)
+        await store.supersede("acme", SECOND)
+        assert await values(store, "plan") == ["gold"]
+    await store.supersede("acme", THIRD)
+    assert await values(store, "plan") == []
+
+
+async def test_more_records_than_one_call_withdraws_are_all_superseded(store):
+    await store.add({str(n): record(f"price {n}", n) for n in range(70)}, FIRST)
+    assert len(await values(store, "price", limit=100)) == 70
+    await store.supersede("acme", SECOND)
+    assert await values(store, "price") == []
 
 
 async def test_a_bad_value_stores_nothing(store):

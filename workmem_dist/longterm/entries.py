@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from workmem_dist.longterm.protocol import Origin
 from workmem_dist.model.records import Record
 from workmem_dist.model.terms import record_terms
 from workmem_dist.model.values import clean_text, decode, encode
@@ -15,24 +16,26 @@ _EARLIEST = datetime.min.replace(tzinfo=UTC)
 
 
 class Entry(NamedTuple):
-    """`id`, `key`, `task` and `value` are digests, so that what outlives an erased record tells nothing of it.
+    """`id`, `key`, `handle` and `value` are digests, so that what outlives an erased record tells nothing of it.
 
+    `handle` is empty for a record that no task promoted.
     `at` counts microseconds. `body` is the record itself: a line of JSON without the value, then the value's.
     """
 
     id: str
     scope: str
     key: str
-    task: str
+    handle: str
+    epoch: int
     at: int
     value: str
     terms: list[str]
     body: str
 
 
-def to_entries(records: Mapping[str, Record]) -> list[Entry]:
+def to_entries(records: Mapping[str, Record], origin: Origin | None) -> list[Entry]:
     """Oldest first. A bad value raises here, before any record is stored."""
-    return sorted((_to_entry(id, record) for id, record in records.items()), key=lambda entry: entry.at)
+    return sorted((_to_entry(id, record, origin) for id, record in records.items()), key=lambda entry: entry.at)
 
 
 def to_records(bodies: list[str]) -> list[Record]:
@@ -44,15 +47,17 @@ def digest(text: str) -> str:
     return hashlib.blake2b(clean_text(text).encode(), digest_size=16).hexdigest()
 
 
-def _to_entry(id: str, record: Record) -> Entry:
+def _to_entry(id: str, record: Record, origin: Origin | None) -> Entry:
+    handle, epoch = (digest(origin.handle), origin.epoch) if origin else ("", 0)
     value = encode(record.value)
     at = record.at.astimezone(UTC)
     heading = encode(msgspec.structs.asdict(record) | {"value": None, "at": at}, "record")
     return Entry(
-        id=digest(id),
+        id=digest(f"{handle} {epoch} {id}"),
         scope=record.scope,
         key=digest(record.key),
-        task=digest(record.task_id) if record.task_id else "",
+        handle=handle,
+        epoch=epoch,
         at=(at - _EARLIEST) // timedelta(microseconds=1),
         value=digest(encode(_with_sorted_keys(decode(value))) if value[0] in "[{" else value),
         terms=record_terms(record.key, value, record.goal),

@@ -7,13 +7,14 @@ from anyio import to_thread
 
 from workmem_dist.longterm import redis_index
 from workmem_dist.longterm.entries import Entry, digest, to_entries, to_records
+from workmem_dist.longterm.protocol import Origin
 from workmem_dist.longterm.ranking import SPARE_HITS, Hit, choose
 from workmem_dist.model.records import Record
 from workmem_dist.model.terms import query_terms
 from workmem_dist.store.keys import Keys
 from workmem_dist.store.server import Server
 
-_SCOPE_KEYS = ("totals", "ids", "records", "bodies", "versions", "origins", "index")
+_SCOPE_KEYS = ("totals", "ids", "records", "bodies", "versions", "origins", "index", "vouchers", "fences")
 # A body travels in parts and a shortlist in batches, so that no call holds Redis for long.
 _PART_CHARACTERS = 2**18
 _SHORTLIST_BATCH = 32
@@ -24,9 +25,15 @@ class RedisStore:
         self._server = server
         self._keys = keys
 
-    async def add(self, records: Mapping[str, Record]) -> None:
-        for entry in await to_thread.run_sync(to_entries, records):
+    async def add(self, records: Mapping[str, Record], origin: Origin | None = None) -> None:
+        for entry in await to_thread.run_sync(to_entries, records, origin):
             await self._add(entry)
+
+    async def supersede(self, scope: str, origin: Origin) -> None:
+        keys = [self._keys.long_term(scope) + key for key in _SCOPE_KEYS]
+        arguments = {"handle": digest(origin.handle), "epoch": f"{origin.epoch:012}"}
+        while await self._server.run("long_term_supersede", keys, arguments):
+            pass
 
     async def search(self, query: str, scopes: Sequence[str], limit: int) -> list[Record]:
         terms = query_terms(query)
@@ -55,7 +62,8 @@ class RedisStore:
         arguments = {
             "id": entry.id,
             "key": entry.key,
-            "task": entry.task,
+            "handle": entry.handle,
+            "epoch": f"{entry.epoch:012}",
             "at": f"{entry.at:018}",
             "value": entry.value,
             "body": name,

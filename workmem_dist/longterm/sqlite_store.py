@@ -8,7 +8,8 @@ from pathlib import Path
 from anyio import to_thread
 
 from workmem_dist.errors import Unavailable
-from workmem_dist.longterm.entries import Entry, to_entries, to_records
+from workmem_dist.longterm.entries import Entry, digest, to_entries, to_records
+from workmem_dist.longterm.protocol import Origin
 from workmem_dist.longterm.ranking import SPARE_HITS, Hit, choose
 from workmem_dist.model.records import Record
 from workmem_dist.model.terms import query_terms
@@ -23,9 +24,13 @@ _SCHEMA = (
     " at INTEGER NOT NULL, value TEXT NOT NULL, body TEXT NOT NULL)",
     "CREATE INDEX versions ON records (scope, key, at)",
     # Every id ever added, with the record that stands for it: its own, or one that had the same value.
-    "CREATE TABLE ids (scope INTEGER, id TEXT, task TEXT NOT NULL, number INTEGER NOT NULL, PRIMARY KEY (scope, id))"
+    "CREATE TABLE ids (scope INTEGER, id TEXT, handle TEXT NOT NULL, epoch INTEGER NOT NULL,"
+    " number INTEGER NOT NULL, PRIMARY KEY (scope, id)) WITHOUT ROWID",
+    "CREATE INDEX origins ON ids (scope, handle, epoch)",
+    "CREATE INDEX vouchers ON ids (number)",
+    # The lowest epoch of each handle that may still add.
+    "CREATE TABLE fences (scope INTEGER, handle TEXT, epoch INTEGER NOT NULL, PRIMARY KEY (scope, handle))"
     " WITHOUT ROWID",
-    "CREATE INDEX origins ON ids (scope, task)",
     # The rowid is the record's number. Each term starts with its scope's id, so a search meets no other scope.
     "CREATE VIRTUAL TABLE search USING fts5(terms, tokenize = 'ascii')",
     f"PRAGMA application_id = {_APPLICATION_ID}",
@@ -57,9 +62,12 @@ class SqliteStore:
         self._path = path
         self._namespace = namespace
 
-    async def add(self, records: Mapping[str, Record]) -> None:
+    async def add(self, records: Mapping[str, Record], origin: Origin | None = None) -> None:
         if records:
-            await to_thread.run_sync(self._add, records)
+            await to_thread.run_sync(self._add, records, origin)
+
+    async def supersede(self, scope: str, origin: Origin) -> None:
+        await to_thread.run_sync(self._supersede, scope, origin)
 
     async def search(self, query: str, scopes: Sequence[str], limit: int) -> list[Record]:
         return await to_thread.run_sync(self._search, query, scopes, limit)
@@ -67,17 +75,28 @@ class SqliteStore:
     async def close(self) -> None:
         """No connection outlives a call."""
 
-    def _add(self, records: Mapping[str, Record]) -> None:
-        entries = to_entries(records)
-        with self._failures_named():
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            with self._transaction("IMMEDIATE") as db:
-                if not self._has_schema(db):
-                    for statement in _SCHEMA:
-                        db.execute(statement)
-                for entry in entries:
-                    db.execute("INSERT OR IGNORE INTO scopes VALUES (NULL, ?, ?)", (self._namespace, entry.scope))
-                    _insert(db, self._scope_id(db, entry.scope), entry)
+    def _add(self, records: Mapping[str, Record], origin: Origin | None) -> None:
+        entries = to_entries(records, origin)
+        with self._writing() as db:
+            for entry in entries:
+                _insert(db, self._make_scope(db, entry.scope), entry)
+
+    def _supersede(self, scope: str, origin: Origin) -> None:
+        with self._writing() as db:
+            fence = (self._make_scope(db, scope), digest(origin.handle), origin.epoch)
+            db.execute(
+                "INSERT INTO fences VALUES (?, ?, ?)"
+                " ON CONFLICT (scope, handle) DO UPDATE SET epoch = max(epoch, excluded.epoch)",
+                fence,
+            )
+            numbers = db.execute(
+                "SELECT number FROM ids WHERE scope = ? AND handle = ? AND epoch < ?", fence
+            ).fetchall()
+            db.execute("DELETE FROM ids WHERE scope = ? AND handle = ? AND epoch < ?", fence)
+            for number in numbers:
+                if not db.execute("SELECT 1 FROM ids WHERE number = ?", number).fetchone():
+                    db.execute("DELETE FROM records WHERE number = ?", number)
+                    db.execute("DELETE FROM search WHERE rowid = ?", number)
 
     def _search(self, query: str, scopes: Sequence[str], limit: int) -> list[Record]:
         terms = query_terms(query)
@@ -102,6 +121,10 @@ class SqliteStore:
             for key, at, number, score, held in rows
         ]
 
+    def _make_scope(self, db: sqlite3.Connection, scope: str) -> int:
+        db.execute("INSERT OR IGNORE INTO scopes VALUES (NULL, ?, ?)", (self._namespace, scope))
+        return self._scope_id(db, scope)
+
     def _scope_id(self, db: sqlite3.Connection, scope: str) -> int:
         """0, which no scope has, if nothing was ever added to it."""
         row = db.execute("SELECT id FROM scopes WHERE namespace = ? AND name = ?", (self._namespace, scope)).fetchone()
@@ -115,6 +138,16 @@ class SqliteStore:
         if (version := db.execute("PRAGMA user_version").fetchone()[0]) != SCHEMA_VERSION:
             raise sqlite3.DatabaseError(f"it has schema version {version}, and this code reads {SCHEMA_VERSION}")
         return True
+
+    @contextmanager
+    def _writing(self) -> Iterator[sqlite3.Connection]:
+        with self._failures_named():
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            with self._transaction("IMMEDIATE") as db:
+                if not self._has_schema(db):
+                    for statement in _SCHEMA:
+                        db.execute(statement)
+                yield db
 
     @contextmanager
     def _transaction(self, kind: str) -> Iterator[sqlite3.Connection]:
@@ -134,6 +167,9 @@ class SqliteStore:
 def _insert(db: sqlite3.Connection, scope: int, entry: Entry) -> None:
     if db.execute("SELECT 1 FROM ids WHERE scope = ? AND id = ?", (scope, entry.id)).fetchone():
         return
+    origin = (scope, entry.handle, entry.epoch)
+    if db.execute("SELECT 1 FROM fences WHERE scope = ? AND handle = ? AND epoch > ?", origin).fetchone():
+        return
     # Records may arrive out of date order, so the value is compared with the next one too.
     neighbours = [row for select in _NEIGHBOURS for row in db.execute(select, (scope, entry.key, entry.at))]
     number = next((number for number, value in neighbours if value == entry.value), None)
@@ -141,7 +177,7 @@ def _insert(db: sqlite3.Connection, scope: int, entry: Entry) -> None:
         row = (scope, entry.key, entry.at, entry.value, entry.body)
         number = db.execute("INSERT INTO records VALUES (NULL, ?, ?, ?, ?, ?)", row).lastrowid
         db.execute("INSERT INTO search (rowid, terms) VALUES (?, ?)", (number, " ".join(_scoped(scope, entry.terms))))
-    db.execute("INSERT INTO ids VALUES (?, ?, ?, ?)", (scope, entry.id, entry.task, number))
+    db.execute("INSERT INTO ids VALUES (?, ?, ?, ?, ?)", (scope, entry.id, entry.handle, entry.epoch, number))
 
 
 def _scoped(scope: int, terms: list[str]) -> list[str]:

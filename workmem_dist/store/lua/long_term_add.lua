@@ -1,5 +1,6 @@
 #!lua
--- Adds one record to a scope of long-term memory, unless its id was added before or its value is unchanged.
+-- Adds one record to a scope of long-term memory, unless its id was added before, its value is unchanged
+-- or its epoch is superseded.
 --
 -- KEYS, all of the scope:
 --   totals    hash: `last` number given, count of `records`, their summed `length` in terms
@@ -7,12 +8,15 @@
 --   records   hash: NUMBER -> "KEY AT BODY PARTS LENGTH TERM...", which leads to all else of the record
 --   bodies    hash: "BODY:PART" -> text. The caller has written parts 1 and up; part 0 publishes them
 --   versions  sorted set, by member: "KEY AT NUMBER VALUE"
---   origins   sorted set, by member: "TASK NUMBER ID", for each id that a task promoted
+--   origins   sorted set, by member: "HANDLE EPOCH NUMBER ID", for each id that a task promoted
 --   index     sorted set: "TERM NUMBER", scored as longterm/redis_index.py says
--- ARGV[1]: {id, key, task, value, body: digests; at: 18 digits; parts; length; postings: [score, term, ...]}
+--   vouchers  hash: NUMBER -> how many ids the record stands for
+--   fences    hash: HANDLE -> the lowest EPOCH that may still add
+-- ARGV[1]: {id, key, handle, value, body: digests; epoch: 12 digits; at: 18 digits; parts; length;
+--           postings: [score, term, ...]}
 -- ARGV[2]: part 0 of the body
 -- Returns nothing.
-local totals, ids, records, bodies, versions, origins, index = unpack(KEYS)
+local totals, ids, records, bodies, versions, origins, index, vouchers, fences = unpack(KEYS)
 local entry = cjson.decode(ARGV[1])
 
 -- Records may arrive out of date order, so the value is compared with the next one too.
@@ -44,10 +48,14 @@ local function store()
   return number
 end
 
-if redis.call('HEXISTS', ids, entry.id) == 0 then
+local superseded = tonumber(entry.epoch) < tonumber(redis.call('HGET', fences, entry.handle) or 0)
+if not superseded and redis.call('HEXISTS', ids, entry.id) == 0 then
   local number = number_with_same_value() or store()
   redis.call('HSET', ids, entry.id, number)
-  if entry.task ~= '' then redis.call('ZADD', origins, 0, table.concat({entry.task, number, entry.id}, ' ')) end
+  redis.call('HINCRBY', vouchers, number, 1)
+  if entry.handle ~= '' then
+    redis.call('ZADD', origins, 0, table.concat({entry.handle, entry.epoch, number, entry.id}, ' '))
+  end
 end
 
 -- Parts written for a record that was not stored.
