@@ -74,7 +74,7 @@ def render(profile: Profile) -> str:
     text = f"{sum(profile.statuses.values())} steps ({scope}): {counts}."
     errors = sorted(profile.errors.values(), key=lambda error: not error.text.startswith("failed"))
     remarks = [(0 if place < 2 else 2, f"{_steps(error)} {error.text}") for place, error in enumerate(errors)]
-    remarks += [_remark(name, field, profile.statuses["succeeded"]) for name, field in profile.fields.items()]
+    remarks += [_remark(name, field, profile.statuses.get("succeeded", 0)) for name, field in profile.fields.items()]
     left_out = False
     for _, remark in sorted(remarks, key=lambda remark: remark[0]):
         if len(text) + len(remark) + 4 <= DIGEST_CHARACTERS:

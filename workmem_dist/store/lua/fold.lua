@@ -5,8 +5,10 @@
 --include receipts
 return write_to_task(function(task)
   if chore_of(task.state) ~= 'compact' or (call('HGET', task.key.digests, 'index') or '') ~= args.index then return end
+  -- A stale digest may still list one of these steps.
+  if task.state.stale_digests then return end
   for _, seen in ipairs(args.steps) do
-    if read_step(task, seen[1]).changed ~= seen[2] or not call('ZSCORE', task.key.unfolded, seen[1]) then return end
+    if not call('ZSCORE', task.key.unfolded, seen[1]) or read_step(task, seen[1]).changed ~= seen[2] then return end
   end
   for _, seen in ipairs(args.steps) do
     task.state.unfolded = task.state.unfolded - call('ZREM', task.key.unfolded, seen[1])

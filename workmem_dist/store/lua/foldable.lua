@@ -28,7 +28,7 @@ end
 
 return write_to_task(function(task)
   local state, batch = task.state, {}
-  if chore_of(state) ~= 'compact' then return end
+  if chore_of(state) ~= 'compact' or state.stale_digests then return end
   -- A pending cascade may yet free steps, so a sweep that begins during one does not count as complete.
   local place = {after = args.after or 0, credit = args.credit or (state.jobs > 0 and -1 or state.fold_credit)}
   local from = call('ZCOUNT', task.key.unfolded, '-inf', place.after)
