@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from workmem_dist.context.entries import (
-    LOOKED_AT,
     MESSAGE_FRAMING,
     REPLY_FRAMING,
     Message,
