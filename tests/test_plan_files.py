@@ -11,7 +11,8 @@ from support import ROOT
 
 from workmem_dist import InvalidPlan, Memory, Step
 from workmem_dist.cli.loading import load_plan
-from workmem_dist.model.plan_text import read_json, read_plan_file
+from workmem_dist.model.plan_fields import read_plan_file
+from workmem_dist.model.plan_text import read_json
 
 STEPS = "goal: g\nsteps:\n  - id: a\n"
 BOMB = "facts:\n  l0: &l0 [x, x]\n" + "".join(f"  l{n + 1}: &l{n + 1} [*l{n}, *l{n}]\n" for n in range(60))
@@ -38,6 +39,7 @@ def test_every_field_and_option_however_the_file_was_saved(name, mark, newline):
     fields = {"role": "r", "after": ["a"], "input": [1.5, None], "retries": 0, "timeout": None, "priority": -3}
     steps = [Step("a"), Step("b", "Grüß\nGott", when="always", allow_failure=True, promote=True, **fields)]
     options = {"constraints": ["c"], "facts": {"f": None}, "id": "t", "keep_open": True, "retention": 9, "scope": "s"}
+    options["spend_limit"] = 5000
     assert {"self", "goal", "steps", *options} == set(inspect.signature(Memory.create_task).parameters)
     text = json.dumps({"goal": "g", "steps": [dataclasses.asdict(step) for step in steps], **options}, indent=2)
     plan = load(mark + text.replace("\n", newline), name)
@@ -49,6 +51,17 @@ def test_text_fields_and_keys_keep_their_spelling(word):
     plan = load(f"goal: {word}\nfacts:\n  {word}: 1\nsteps:\n- id: {word}\n  role: {word}\n- id: b\n  after: {word}\n")
     assert (plan.goal, plan.options["facts"]) == (word, {word: 1})
     assert plan.steps == [Step(word, role=word), Step("b", after=[word])]
+
+
+def test_the_spellings_of_models_keep_their_policy_in_a_file():
+    plan = load(
+        "Goal: g\ntasks:\n- {ID: 1, title: T, description: D, dep: [-1], agent: r, retries: 7}\n"
+        "- {id: 2, task: U, dependsOn: 1, parents: [null, 1], args: [3], Allow-Failure: true}"
+    )
+    assert plan.steps == [
+        Step("1", "T\n\nD", role="r", retries=7),
+        Step("2", "U", after=["1"], input=[3], allow_failure=True),
+    ]
 
 
 def test_numeric_ids_in_json():
@@ -101,6 +114,7 @@ def test_merges_and_aliases():
         ("p.yaml", STEPS + "---\n" + STEPS, "line 5, column 1: a second document"),
         ("p.yaml", "steps:\n- role: r", "a step has no 'id'.*the plan has no 'goal'"),
         ("p.yaml", "goal: g", "no steps"),
+        ("p.yaml", STEPS + "tasks: [{id: b}]", "'steps', 'tasks' mean the same"),
         ("p.yaml", "- id: a", "the plan must be a mapping"),
         ("p.yaml", "# nothing\n", "empty"),
         ("p.yaml", "goal: \x00", "not valid YAML"),

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from workmem_dist import Crew, InvalidPlan, InvalidValue
 from workmem_dist.cli.terminal import describe, say
-from workmem_dist.model.plan_text import PlanFile, read_json, read_plan_file, read_yaml
+from workmem_dist.model.plan_fields import PlanFile, read_plan_file
+from workmem_dist.model.plan_text import read_json, read_yaml
 
 MAX_FILE_BYTES = 128 * 2**20
 

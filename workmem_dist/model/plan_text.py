@@ -1,21 +1,17 @@
-"""From JSON or YAML text to a plan.
+"""From JSON or YAML text to a tree.
 
 Both are read into one tree that keeps each scalar's spelling and position. The field then decides what a bare
 scalar means, so `id: 010` is the id "010" and not YAML's octal eight.
 """
 
 import json
-import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
-import yaml
-
 from workmem_dist.errors import InvalidPlan
-from workmem_dist.model.plan import Step, check_plan, listed
-from workmem_dist.model.values import MAX_DEPTH, decode
+from workmem_dist.model.values import MAX_DEPTH
 
 # What aliases may add to a document, in characters, counting each node as NODE_WEIGHT of them.
 MAX_ALIASED = 64 * 2**20
@@ -24,12 +20,6 @@ NODE_WEIGHT = 32
 _MAX_NESTING = MAX_DEPTH + 3
 _EMPTY = "the plan is empty"
 _NULLS = ("", "~", "null", "Null", "NULL")
-_FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
-_INTEGER = re.compile(r"-?(0|[1-9][0-9]*)")
-_FLOAT = re.compile(r"-?((0|[1-9][0-9]*)(\.[0-9]+)?|\.[0-9]+)([eE][-+]?[0-9]+)?")
-_DISPUTED_NUMBER = re.compile(
-    r"[-+]?([0-9][0-9_]*(\.[0-9_]*)?|\.[0-9]+|0x[0-9a-f]+|0o[0-7]+|0b[01]+|\.inf|\.nan)", re.IGNORECASE
-)
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[^\s,:\[\]{}]+|[\[\]{}\n]')
 
 
@@ -47,18 +37,13 @@ class Node:
     def null(self) -> bool:
         return bool(self.bare) and self.content in _NULLS
 
+    @property
+    def items(self) -> "list[Node]":
+        """A list's items, or this node as the only one."""
+        return self.content if isinstance(self.content, list) else [self]
+
     def at(self, message: str) -> str:
         return f"line {self.line}, column {self.column}: {message}"
-
-
-@dataclass
-class PlanFile:
-    """`options` are for `create_task`. `doubts` are places that may not mean what their author thinks."""
-
-    goal: str
-    steps: list[Step]
-    options: dict[str, Any]
-    doubts: list[str]
 
 
 def read_json(text: str) -> Node:
@@ -88,6 +73,8 @@ def read_json(text: str) -> Node:
 
 
 def read_yaml(text: str) -> Node:
+    import yaml  # Slow to import, and most programs read no YAML.
+
     tree, weight, aliased = _Tree(), 0, 0
     anchors: dict[str, tuple[Node, int]] = {}
     opened: list[tuple[str | None, int]] = []
@@ -123,110 +110,6 @@ def read_yaml(text: str) -> Node:
     return tree.root()
 
 
-def read_plan_file(root: Node) -> PlanFile:
-    """The task that a trusted document describes, or `InvalidPlan` with every fault in its form."""
-    reader = Reader()
-    readers: dict[str, Callable[[Node], Any]] = {
-        "goal": reader.text,
-        "constraints": reader.texts,
-        "facts": reader.facts,
-        "steps": reader.steps,
-        "id": reader.text,
-        "keep_open": reader.flag,
-        "retention": reader.value,
-        "scope": reader.text,
-    }
-    options = reader.fields(root, "the plan", readers, required="goal")
-    if not reader.faults and not options.get("steps") and not options.get("keep_open"):
-        reader.refuse(root, "the plan has no steps; set keep_open: true if they will be added later")
-    if reader.faults:
-        raise InvalidPlan(list(dict.fromkeys(reader.faults)))
-    return PlanFile(options.pop("goal"), check_plan(options.pop("steps", ())), options, reader.doubts)
-
-
-@dataclass
-class Reader:
-    """Reads nodes as the type that their field has, and collects faults rather than stop at the first."""
-
-    faults: list[str] = field(default_factory=list)
-    doubts: list[str] = field(default_factory=list)
-
-    def refuse(self, node: Node, message: str) -> Any:
-        self.faults.append(node.at(message))
-
-    def fields(
-        self, node: Node, what: str, readers: Mapping[str, Callable[[Node], Any]], required: str
-    ) -> dict[str, Any]:
-        if not isinstance(node.content, dict):
-            self.refuse(node, f"{what} must be a mapping with the keys {listed(readers)}")
-            return {}
-        found = {}
-        for name, child in node.content.items():
-            if name not in readers:
-                self.refuse(child.key or child, f"unknown key {name!r:.60} in {what} (the keys are {listed(readers)})")
-            elif not child.null or (name == "timeout" and child.content):  # `timeout: null` is not the default.
-                found[name] = readers[name](child)
-        if required not in found:
-            self.refuse(node, f"{what} has no {required!r}")
-        return found
-
-    def steps(self, node: Node) -> Any:
-        if not isinstance(node.content, list):
-            return self.refuse(node, "steps must be a list")
-        readers = {
-            **dict.fromkeys(("id", "instruction", "role"), self.text),
-            "after": self.texts,
-            **dict.fromkeys(("input", "retries", "timeout", "priority"), self.value),
-            "when": self.text,
-            **dict.fromkeys(("allow_failure", "promote"), self.flag),
-        }
-        steps = (self.fields(item, "a step", readers, required="id") for item in node.content)
-        return [Step(**step) for step in steps if "id" in step]
-
-    def facts(self, node: Node) -> Any:
-        if not isinstance(node.content, dict):
-            return self.refuse(node, "facts must be a mapping of names to values")
-        return {key: self.value(child) for key, child in node.content.items()}
-
-    def text(self, node: Node) -> Any:
-        if not isinstance(node.content, str) or node.null:
-            return self.refuse(node, "expected text; quote it if it is null, holds ': ' or starts with '[' or '{'")
-        return node.content
-
-    def texts(self, node: Node) -> list[str]:
-        return [self.text(item) for item in (node.content if isinstance(node.content, list) else [node])]
-
-    def flag(self, node: Node) -> Any:
-        flag = _FLAGS.get(str(node.content).lower()) if node.bare else None
-        return self.refuse(node, "expected true or false, without quotes") if flag is None else flag
-
-    def value(self, node: Node, depth: int = 0) -> Any:
-        if isinstance(node.content, str):
-            return self._bare_value(node, node.content) if node.bare else node.content
-        if depth >= MAX_DEPTH:
-            return self.refuse(node, f"nested deeper than the limit of {MAX_DEPTH}")
-        if isinstance(node.content, list):
-            return [self.value(item, depth + 1) for item in node.content]
-        return {key: self.value(child, depth + 1) for key, child in node.content.items()}
-
-    def _bare_value(self, node: Node, text: str) -> Any:
-        if node.null:
-            return None
-        if (flag := _FLAGS.get(text.lower())) is not None:
-            if text.lower() in ("true", "false"):
-                return flag
-            return self.refuse(node, f'{text} is ambiguous: write {str(flag).lower()}, or "{text}" for the text')
-        if _INTEGER.fullmatch(text):
-            return decode(text)
-        if _FLOAT.fullmatch(text) and math.isfinite(number := float(text)):
-            if node.bare == "yaml" and repr(number) != text:
-                self.doubts.append(node.at(f"{text:.60} is read as the number {number!r}; quote it if it is text"))
-            return number
-        if node.bare == "json" or _FLOAT.fullmatch(text) or _DISPUTED_NUMBER.fullmatch(text):
-            return self.refuse(node, f"{text:.60} is not a plain finite number: write one, or quote it if it is text")
-        return text
-
-
 class _Tree:
     """Builds nodes from a flat run of starts, scalars and ends, so that deep input cannot overflow the stack."""
 
@@ -252,7 +135,7 @@ class _Tree:
         documents = [document for document in self._open[0][1] if not document.null]
         if not documents:
             raise InvalidPlan(_EMPTY)
-        self._faults += (extra.at("a second document; keep one plan in a file") for extra in documents[1:2])
+        self._faults += (extra.at("a second document; give one plan only") for extra in documents[1:2])
         if self._faults:
             raise InvalidPlan(self._faults)
         return documents[0]
@@ -264,7 +147,7 @@ class _Tree:
             if not isinstance(key.content, str):
                 self._faults.append(key.at("a key must be text; quote a value that starts with '{'"))
             elif key.bare and key.content == "<<":
-                merged = self._merge(value.content if isinstance(value.content, list) else [value]) | merged
+                merged = self._merge(value.items) | merged
             elif key.content in own:
                 first = own[key.content].key or key
                 self._faults.append(key.at(f"duplicate key {key.content!r:.60} (first on line {first.line})"))
@@ -283,6 +166,8 @@ class _Tree:
 
 
 def _yaml_events(text: str) -> Iterator[Any]:
+    import yaml
+
     try:
         yield from yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
     except yaml.MarkedYAMLError as error:

@@ -1,0 +1,99 @@
+"""Finds the plan in a model's reply. Positions in faults are those of the whole reply."""
+
+import json
+import re
+from collections.abc import Iterator
+
+from workmem_dist.errors import InvalidPlan
+from workmem_dist.model.plan_text import Node, read_json, read_yaml
+
+_FENCE = re.compile(r"^([ \t]*+)(`{3,}+|~{3,}+)[ \t]*+(\w*+)[^`\n]*+$", re.MULTILINE)
+_LANGUAGES = ("", "json", "jsonc", "json5", "yaml", "yml")
+_PLAN_KEY = re.compile(r"""\b(id|steps|tasks)["']?[ \t]*+:""", re.IGNORECASE)
+_JSON_START = re.compile(r"""\[\s*+(?:\{|//|/\*)|\{\s*+(?:["']|\w++:)""")
+_MORE_JSON = re.compile(r"""\s*+(?:[\]}{]|,\s*+[\[\]{}"])""")
+_YAML_START = re.compile(r"^(?:[\w-]++:(?!\S)|[ \t]*+- )", re.MULTILINE)
+_PARAGRAPH = re.compile(r"\n\n[^\s#-]")
+_YAML_LINE = re.compile(r"^(?:[\w-]++:|[ \t-]++\S)", re.MULTILINE)
+_YAML_ID = re.compile(r"""^[ \t]*+(?:- ++\{? *+["']?)?id["']?:|^(?:steps|tasks): *+\[""", re.MULTILINE | re.IGNORECASE)
+
+
+def read_reply(text: str) -> Node:
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    if text.lstrip().startswith("<think>"):
+        if "</think>" not in text:
+            raise InvalidPlan("the reply ends inside <think>, before any plan")
+        text = _part(text, text.index("</think>") + len("</think>"))
+    blocks = [(fence, end) for fence, end in _fenced(text) if _PLAN_KEY.search(text, fence.end(), end or len(text))]
+    # An indented fence after the start of a YAML plan is part of some step's text.
+    if not blocks or (blocks[0][0][1] and _YAML_ID.search(text, 0, blocks[0][0].start())):
+        return _unfenced(text)
+    if len(blocks) > 1:
+        raise _two_plans(text, blocks[0][0].start(), blocks[1][0].start())
+    fence, end = blocks[0]
+    language, body = fence[3].lower(), _part(text, fence.end(), end)
+    if language.startswith("json") or (not language and body.lstrip().startswith(("[", "{"))):
+        return read_json(body if end else body.rstrip().rstrip("`"))
+    if end is None:  # Unlike JSON, YAML that was cut off is still valid.
+        raise InvalidPlan(f"the code block on line {_line(text, fence.start())} never ends; was the reply cut off?")
+    return read_yaml(body)
+
+
+def _fenced(text: str) -> Iterator[tuple[re.Match[str], int | None]]:
+    """The opening fence and the end of each block that may hold JSON or YAML."""
+    fences = _FENCE.finditer(text)
+    for fence in fences:
+        ends = (end.start() for end in fences if not end[3] and end[2].startswith(fence[2]) and end[1] in fence[1])
+        end = next(ends, None)
+        if fence[3].lower() in _LANGUAGES:
+            yield fence, end
+
+
+def _unfenced(text: str) -> Node:
+    if text.lstrip().startswith(("[", "{")):
+        start = len(text) - len(text.lstrip())
+    else:
+        start = opening.start() if (opening := _JSON_START.search(text)) else len(text)
+    if _YAML_ID.search(text) and (line := _YAML_START.search(text, 0, start)):
+        last = max((found.start() for found in _YAML_LINE.finditer(text)), default=len(text))
+        closing_words = _PARAGRAPH.search(text, last)
+        end = closing_words.start() if closing_words and not _PLAN_KEY.search(text, closing_words.start()) else None
+        return read_yaml(_part(text, line.start(), end))
+    return _unfenced_json(text, start)
+
+
+def _unfenced_json(text: str, start: int) -> Node:
+    plans: list[tuple[int, int]] = []
+    while start < len(text):
+        try:
+            end = json.JSONDecoder(parse_int=len).raw_decode(text, start)[1]
+        except (ValueError, RecursionError):
+            if not plans or _PLAN_KEY.search(text, start):
+                return read_json(_part(text, start))  # Raises, with the position.
+            break
+        if _MORE_JSON.match(text, end):
+            return read_json(_part(text, start))  # Raises too: the brackets closed before the plan ended.
+        if _PLAN_KEY.search(text, start, end):
+            if plans:
+                raise _two_plans(text, plans[0][0], start)
+            plans.append((start, end))
+        start = opening.start() if (opening := _JSON_START.search(text, end)) else len(text)
+    if plans:
+        return read_json(_part(text, *plans[0]))
+    if text.lstrip().startswith(("[", "{")):
+        return read_json(text)
+    raise InvalidPlan('the reply holds no plan; write JSON such as {"steps": [{"id": "a", "instruction": "..."}]}')
+
+
+def _part(text: str, start: int, end: int | None = None) -> str:
+    """A slice that keeps its lines and columns."""
+    return "\n" * (_line(text, start) - 1) + " " * (start - text.rfind("\n", 0, start) - 1) + text[start:end]
+
+
+def _line(text: str, position: int) -> int:
+    return text.count("\n", 0, position) + 1
+
+
+def _two_plans(text: str, first: int, second: int) -> InvalidPlan:
+    lines = f"line {_line(text, first)} and line {_line(text, second)}"
+    return InvalidPlan(f"the reply holds more than one plan ({lines}); give one list with all the steps")
