@@ -184,3 +184,82 @@ async def test_a_batch_is_gathered_from_among_many_steps_that_are_still_needed(m
     task = await finished(memory, 360, Step("report", role="writer", after=needed))
     await folded(memory, task)
     assert refs_in(await whole(task, "digest:1")) == [f"result:s{n}" for n in range(0, 320, 10)]
+
+
+async def sweep(task, summarize=None):
+    await compact(await task._store(), summarize)
+
+
+def results(numbers):
+    return [f"result:s{n}" for n in numbers]
+
+
+async def test_a_redone_step_leaves_its_digest_and_those_above(memory):
+    task = await finished(memory, 288, result=lambda n: "wrong" if n in (3, 40) else "fine")
+    await sweep(task)
+    assert "wrong" in await whole(task, "digest:9") and "256 steps" in (await task.context(2000)).text
+    for step in ("s3", "s40"):
+        await task.redo(step)
+    assert "256 steps" not in (await task.context(2000)).text
+    prompts = []
+    await sweep(task, lambda text: prompts.append(text))
+    top = await whole(task, "digest:9")
+    assert top.startswith("254 steps") and "wrong" not in top + "".join(prompts) and len(prompts) == 3
+    assert refs_in(await whole(task, "digest:1")) == results(n for n in range(32) if n != 3)
+    assert "254 succeeded" in (await task.context(2000)).text
+
+
+async def test_a_correction_empties_a_digest_and_its_steps_are_folded_again_once(memory):
+    async def convert(claim):
+        return await claim.get("rate") if int(claim.step.id[1:]) < 32 else "fine"
+
+    async def work(count):
+        for _ in range(count):
+            claim = await claimed(memory)
+            await claim.complete(await convert(claim))
+
+    steps = [Step(f"s{n}", priority=-n) for n in range(64)]
+    task = await memory.create_task("Goal", steps, facts={"rate": "wrong"}, keep_open=True)
+    await work(64)
+    await sweep(task)
+    await task.correct("rate", "right")
+    await work(32)
+    await task.add_steps([Step(f"s{n}", priority=-n) for n in range(64, 96)])
+    await work(32)
+    await sweep(task)
+    emptied, second, third = [await whole(task, f"digest:{n}") for n in (1, 2, 3)]
+    assert emptied.startswith("No steps") and not refs_in(emptied)
+    assert refs_in(second + "\n" + third) == results([*range(32, 64), *range(32)]) and '"right"' in third
+    context = (await task.context(2000)).text
+    assert "(s0..s31)" in context and "No steps" not in context and "wrong" not in context
+
+
+async def test_a_redo_during_a_slow_summary_drops_it(memory):
+    task = await finished(memory, 66)
+
+    def redoing(step):
+        async def summarize(text):
+            await task.redo(step)
+            return "outdated"
+
+        return summarize
+
+    await sweep(task, redoing("s0"))
+    assert "task.compacted" not in [event.type for event in await history(task)]
+    await sweep(task)
+    await task.redo("s1")
+    await sweep(task, redoing("s2"))
+    assert "outdated" not in await whole(task, "digest:1") and "(s1..s32)" not in (await task.context(2000)).text
+    await sweep(task)
+    assert refs_in(await whole(task, "digest:1")) == results(range(3, 33))
+    assert "(s3..s32)" in (await task.context(2000)).text
+
+
+async def test_a_coordinator_rebuilds_a_stale_digest_unasked(memory):
+    task = await finished(memory, 64)
+    await sweep(task)
+    await task.redo("s0")
+    async with running(Coordinator(memory).run()), asyncio.timeout(30):
+        while "31 succeeded" not in (await task.context(2000)).text:
+            await asyncio.sleep(0.02)  # A rebuild has no event.
+    assert refs_in(await whole(task, "digest:1")) == results(range(1, 32))
