@@ -9,6 +9,7 @@ from workmem_dist.crew import Crew
 from workmem_dist.errors import (
     BudgetTooSmall,
     Conflict,
+    EffectUnknown,
     InvalidPlan,
     InvalidValue,
     LeaseLost,
@@ -19,9 +20,11 @@ from workmem_dist.errors import (
     Unavailable,
     WorkmemError,
 )
+from workmem_dist.model.model_plans import parse_plan, plan_schema
 from workmem_dist.model.plan import Step
 from workmem_dist.model.records import (
     Context,
+    Correction,
     Event,
     Fact,
     Hit,
@@ -40,7 +43,9 @@ __all__ = [
     "Conflict",
     "Context",
     "Coordinator",
+    "Correction",
     "Crew",
+    "EffectUnknown",
     "Event",
     "Fact",
     "Hit",
@@ -64,6 +69,8 @@ __all__ = [
     "Unavailable",
     "WorkmemError",
     "connect",
+    "parse_plan",
+    "plan_schema",
     "sync",
     "testing",
 ]

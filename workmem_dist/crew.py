@@ -12,6 +12,7 @@ from anyio.from_thread import start_blocking_portal
 
 from workmem_dist.client.keeper import new_holder_id
 from workmem_dist.client.memory import Memory, check_lease, connect
+from workmem_dist.client.stalls import raise_when_stalled
 from workmem_dist.client.task import Task
 from workmem_dist.client.waiting import first_of
 from workmem_dist.coordinator.compaction import Summarize
@@ -78,7 +79,8 @@ class Crew:
         url = url or os.environ.get("WORKMEM_URL") or "memory://"
         check_count(concurrency, "concurrency", 1)
         async with connect(url, namespace=namespace, long_term=long_term, tokenizer=tokenizer) as memory:
-            if memory._services.namespace.server.address.in_process:
+            private = memory._services.namespace.server.address.in_process
+            if private:
                 steps = check_plan(steps, self.roles)
                 if not steps or options.get("keep_open"):
                     raise InvalidPlan("a task with no steps or keep_open=True waits for finish(), so run would hang")
@@ -89,7 +91,9 @@ class Crew:
             )
             await store.write("control", action="host", host=claimant.holder)
             work = self._work(memory, claimant, concurrency, coordinate=True, stop=asyncio.Event(), grace=0)
-            outcome: Outcome = await first_of(task.wait(), work, *([_then_idle(watch(task))] if watch else []))
+            watchers = [_then_idle(watch(task))] if watch else []
+            watchers += [raise_when_stalled(task, self.roles)] if private else []
+            outcome: Outcome = await first_of(task.wait(), work, *watchers)
             return outcome
 
     async def work(

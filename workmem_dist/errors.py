@@ -45,6 +45,10 @@ class BudgetTooSmall(WorkmemError):
     """The parts that a context must hold word for word do not fit its budget."""
 
 
+class EffectUnknown(WorkmemError):
+    """An effect was begun and nobody saw it end. Find out what happened, and say so with `Task.resolve`."""
+
+
 class NotFound(WorkmemError, LookupError):
     """There is no such task, step, fact or ref."""
 

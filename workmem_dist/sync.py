@@ -1,13 +1,15 @@
 """The same API without `await`. Every call goes through a blocking portal to the async one."""
 
 import functools
+import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager
 from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, cast
 
 from anyio.from_thread import start_blocking_portal
 
 from workmem_dist.client import claim, memory, task, view
+from workmem_dist.client.waiting import in_thread
 from workmem_dist.model.plan import Step
 from workmem_dist.model.records import Event
 
@@ -78,6 +80,22 @@ def _iterating(
     return iterate
 
 
+def _entering(
+    method: Callable[Concatenate[Any, P], AbstractAsyncContextManager[R]],
+) -> Callable[Concatenate[Any, P], AbstractContextManager[R]]:
+    @functools.wraps(method)
+    @contextmanager
+    def enter(self: _Facade[Any], /, *args: P.args, **kwargs: P.kwargs) -> Iterator[R]:
+        manager = method(self._inner, *args, **kwargs)
+        value = self._portal.call(manager.__aenter__)
+        try:
+            yield value
+        finally:
+            self._portal.call(lambda: manager.__aexit__(None, None, None))
+
+    return enter
+
+
 class _View(_Facade[Inner]):
     result = _blocking(view.View.result)
     note = _blocking(view.View.note)
@@ -102,6 +120,14 @@ class Task(_View[task.Task]):
     increment = _blocking(task.Task.increment)
     append = _blocking(task.Task.append)
     constrain = _blocking(task.Task.constrain)
+    correct = _blocking(task.Task.correct)
+    add_steps = _blocking(task.Task.add_steps)
+    redo = _blocking(task.Task.redo)
+    skip = _blocking(task.Task.skip)
+    answer = _blocking(task.Task.answer)
+    resolve = _blocking(task.Task.resolve)
+    pause = _blocking(task.Task.pause)
+    resume = _blocking(task.Task.resume)
     wait = _blocking(task.Task.wait)
     snapshot = _blocking(task.Task.snapshot)
     summary = _blocking(task.Task.summary)
@@ -129,9 +155,22 @@ class Claim(_View[claim.Claim]):
     increment = _blocking(claim.Claim.increment)
     append = _blocking(claim.Claim.append)
     constrain = _blocking(claim.Claim.constrain)
+    add_steps = _blocking(claim.Claim.add_steps)
+    redo = _blocking(claim.Claim.redo)
+    ask = _blocking(claim.Claim.ask)
+    spend = _entering(claim.Claim.spend)
     complete = _blocking(claim.Claim.complete)
     fail = _blocking(claim.Claim.fail)
     release = _blocking(claim.Claim.release)
+
+    def once(self, key: str, fn: Callable[[str], Any], *, idempotent: bool = False) -> Any:
+        """As the async one, with `fn` on a thread, where it may block and use this claim."""
+        return self._portal.call(lambda: self._inner.once(key, functools.partial(_off_loop, fn), idempotent=idempotent))
+
+
+async def _off_loop(fn: Callable[[str], Any], idempotency_key: str) -> Any:
+    result = await in_thread(fn, idempotency_key)
+    return await result if inspect.isawaitable(result) else result
 
 
 class Memory(_Facade[memory.Memory]):

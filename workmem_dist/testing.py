@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from workmem_dist.client.memory import connect
+from workmem_dist.client.replanning import settled_state
 from workmem_dist.crew import run_to_end
 from workmem_dist.model.plan import Step
 from workmem_dist.store.address import forget_in_process
-from workmem_dist.store.task_store import parse_note
+from workmem_dist.store.task_store import parse_note, step_of
 from workmem_dist.worker.handlers import as_handler
 
 __all__ = ["AgentRun", "Note", "run_agent"]
@@ -56,12 +57,20 @@ def run_agent(
             claim.deps = deps
             await claim.complete(await as_handler(fn)(claim))
             store = await task._store()
+            await settled_state(store)
+            snapshot = await task.snapshot()
             _, (rows,) = await store.hashes("notes")
             notes = [
                 Note(await store.value(note.text), note.kind, note.name, await store.value(note.args or "null"))
                 for note in (parse_note(rows[number]) for number in sorted(rows, key=int))
             ]
-            return AgentRun(await task.result(step.id), (await task.snapshot()).facts, notes, [])
+            specs = await store.specs(await store.links("added", step.id))
+            added = [
+                step_of(name, specs[name], await store.value(specs[name].input))
+                for name in snapshot.steps
+                if name in specs
+            ]
+            return AgentRun(await task.result(step.id), snapshot.facts, notes, added)
 
     try:
         return run_to_end(run)

@@ -7,10 +7,32 @@ import pytest
 import workmem_dist
 from workmem_dist import Conflict, InvalidValue, NotFound, Step, WorkmemError, sync
 
-ERRORS = {"BudgetTooSmall", "Conflict", "InvalidPlan", "InvalidValue", "LeaseLost", "NotFound", "TaskFailed"}
+ERRORS = {
+    "EffectUnknown",
+    "BudgetTooSmall",
+    "Conflict",
+    "InvalidPlan",
+    "InvalidValue",
+    "LeaseLost",
+    "NotFound",
+    "TaskFailed",
+}
 ERRORS |= {"Unavailable", "WorkmemError"}
-HANDLES = {"Claim", "Coordinator", "Crew", "Memory", "Step", "Task", "connect", "sync", "testing"}
+HANDLES = {
+    "parse_plan",
+    "plan_schema",
+    "Claim",
+    "Coordinator",
+    "Crew",
+    "Memory",
+    "Step",
+    "Task",
+    "connect",
+    "sync",
+    "testing",
+}
 RECORDS = {
+    "Correction",
     "Hit",
     "SeenContext",
     "Context",

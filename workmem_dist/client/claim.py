@@ -1,20 +1,28 @@
 """An agent's handle on the memory, for one attempt at one step."""
 
+import asyncio
+import hashlib
 import random
-from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
+from workmem_dist.client.effects import perform_once
+from workmem_dist.client.hindsight import Hindsight
 from workmem_dist.client.material import Standpoint
+from workmem_dist.client.replanning import Additions
 from workmem_dist.client.services import Services
+from workmem_dist.client.spending import Spent, check_tokens
+from workmem_dist.client.staged_facts import StagedFacts
 from workmem_dist.client.staging import StagedFact, updating
-from workmem_dist.client.view import View
-from workmem_dist.errors import Conflict, InvalidValue, PermanentError, Retry
+from workmem_dist.client.view import View, redo_request
+from workmem_dist.errors import Conflict, EffectUnknown, InvalidValue, LeaseLost, NotFound, PermanentError, Retry
 from workmem_dist.model.bulky import pack
 from workmem_dist.model.names import check_name, check_text, milliseconds
 from workmem_dist.model.plan import Step
-from workmem_dist.model.stored import SpecRow, encode_amount
+from workmem_dist.model.stored import FactRow, SpecRow, encode_amount
 from workmem_dist.model.values import clean_text, decode, encode
 from workmem_dist.store.advance import Grant, Report
 from workmem_dist.store.namespace import lost
@@ -27,10 +35,12 @@ Send = Callable[[Report], Awaitable[str]]
 
 
 class Claim(View):
-    """Changes to facts and constraints are staged: this claim sees them, and they land with its result."""
+    """Changes to facts, constraints and the plan are staged: they land with this claim's result, or not at all."""
 
     _spec: SpecRow
     _input: str
+    # What ends the handler once its step is parked.
+    _parked: type[BaseException] = LeaseLost
 
     def __init__(self, services: Services, grant: Grant, send: Send, deps: Any = None) -> None:
         self.task_id = grant.task.id
@@ -39,9 +49,11 @@ class Claim(View):
         self._services = services
         self._grant = grant
         self._send = send
-        self._task = TaskStore(services.namespace, grant.task)
-        self._facts: dict[str, StagedFact] = {}
+        self._task = task = TaskStore(services.namespace, grant.task)
+        self._facts = StagedFacts(task, Hindsight(task, grant.step, grant.serial) if grant.serial else None)
         self._constraints: dict[str, bool] = {}
+        self._additions: Additions | None = None
+        self._redos: list[dict[str, str]] = []
         self._ended_by: str | None = None
 
     def __repr__(self) -> str:
@@ -53,32 +65,36 @@ class Claim(View):
 
     async def inputs(self) -> dict[str, Any]:
         """The result of each dependency that has one, by its id."""
-        after, stored = self._spec.after, self._grant.inputs
+        after, stored = self._spec.parents, self._grant.inputs
         if len(stored) < len(after):
             stored = await self._task.fields("results", after)
         return {parent: await self._task.value(result) for parent, result in stored.items()}
 
     async def errors(self) -> dict[str, str]:
         """Why each of the other dependencies has no result."""
-        parents = await self._task.steps(self._spec.after)
-        return {parent: step.error or step.status for parent, step in parents.items() if step.status != "succeeded"}
+        parents = await self._task.steps(self._spec.parents)
+        return {
+            parent: step.error
+            for parent, step in parents.items()
+            if step.error and step.status != "succeeded" and step.skipped_for != "replaced"
+        }
 
     async def get(self, key: str, default: Any = None, *, type: Any = None) -> Any:
         """A fact's value with this claim's changes, as `type` if given, or `default` if it is not set."""
-        fact = await self._observe(key)
+        fact = await self._facts.observe(key, relies=True)
         return default if fact.value is None else decode(fact.value, type)
 
     async def set(self, key: str, value: Any, *, promote: bool = False) -> None:
         """If this claim read the fact and it changes before the commit, the step runs again."""
-        self._staged(key).assign(encode(value, f"fact {key!r}"), bool(promote))
+        self._assign(key, encode(value, f"fact {key!r}"), bool(promote))
 
     async def unset(self, key: str) -> None:
-        self._staged(key).assign(None, promote=False)
+        self._assign(key, None, promote=False)
 
     async def update(self, key: str, fn: Callable[[Any], Any], *, default: Any = None) -> Any:
         """Sets a fact to `fn(value)` and returns that. `fn` must be pure: it is applied again after a conflict."""
         self._staged(key)
-        change, fact = updating(key, fn, default), await self._observe(key)
+        change, fact = updating(key, fn, default), await self._facts.observe(key, relies=False)
         fact.update(change)
         return decode(str(fact.value))
 
@@ -93,6 +109,59 @@ class Claim(View):
         self._check_open()
         self._constraints[check_text(text, "a constraint")] = bool(met)
 
+    async def add_steps(self, steps: Iterable[Step], *, before: Iterable[str] = ()) -> None:
+        """Adds steps with this claim's result. Those in `before`, which must not have started, wait for them too."""
+        self._check_open()
+        self._additions = self._additions or Additions(self._task, self._grant.step, bool(self._grant.serial))
+        async with self._locks["plan"]:
+            await self._additions.add(steps, before)
+
+    async def redo(self, step_id: str, feedback: str = "") -> None:
+        """Sends a step back with this claim's result. If this step depends on it, this step then runs again too."""
+        self._check_open()
+        if not await self._task.steps([check_name(step_id, "step id")]):
+            raise NotFound(f"task {self.task_id!r} has no step {step_id!r}")
+        self._redos.append(await redo_request(self._task, step_id, feedback, self._grant.step))
+
+    async def ask(self, question: str) -> Any:
+        """A person's answer. Until there is one, this parks the step; after `Task.answer` the handler runs again."""
+        self._check_open()
+        encoded, step_id = encode(check_text(question, "question"), "question"), self._grant.step
+        self._asked[encoded] += 1
+        digest, occurrence = hashlib.sha256(encoded.encode()).hexdigest()[:32], self._asked[encoded]
+        field = f"answer\t{step_id}\t{(await self._task.steps([step_id]))[step_id].round}\t{digest}\t{occurrence}"
+        if answers := await self._task.fields("ledger", [field]):
+            return await self._task.value(answers[field])
+        report = self._report("ask")
+        report.question, report.answer_field = await self._task.stored(encoded), field
+        report.reads = self._facts.reads()
+        await self._park(report, "waits for an answer")
+
+    async def once(self, key: str, fn: Callable[[str], Any], *, idempotent: bool = False) -> Any:
+        """Calls `fn(idempotency_key)` and keeps its result, which later attempts get without another call.
+
+        If an earlier call did not end with a result, raises `EffectUnknown`, or calls again if `idempotent`.
+        `fn` can raise `Retry` or `PermanentError` to say that nothing happened.
+        """
+        self._check_open()
+        async with self._locks[f"effect {check_name(key, 'key')}"]:
+            return await perform_once(self._task, self._credentials(), key, fn, bool(idempotent))
+
+    @asynccontextmanager
+    async def spend(self, tokens: int) -> AsyncIterator[Spent]:
+        """Reserves tokens against the task's limit. If they do not fit, the task pauses and the step is handed back."""
+        self._check_open()
+        spent = Spent(tokens)
+        if not (await self._task.write("spend", tokens=tokens, **self._credentials()))["granted"]:
+            await self._park(self._report("release"), "was handed back, as its task has reached its spend limit")
+        try:
+            yield spent
+        finally:
+            if spent.actual not in (None, tokens):
+                actual = check_tokens(spent.actual, "actual")
+                with suppress(LeaseLost):
+                    await self._task.write("spend", tokens=actual, reserved=tokens, **self._credentials())
+
     async def complete(self, result: Any = None) -> None:
         """Commits the result with the staged changes.
 
@@ -106,8 +175,9 @@ class Claim(View):
         report.result = pack(encode(result, "result"), chunks)
         for text, met in self._constraints.items():
             report.constraints.append({"text": pack(encode(text, "constraint"), chunks), "met": met})
+        report.redos = self._redos
         outcome = await self._commit(report, chunks)
-        if outcome == "stale":
+        if outcome.startswith("stale"):
             outcome = await self._commit_in_turn(report)
         self._settle("complete", outcome)
 
@@ -118,7 +188,8 @@ class Claim(View):
         self._check_open()
         report = self._report("fail")
         report.error, report.jitter = _describe(error), random.uniform(0.5, 1)
-        report.permanent = isinstance(error, PermanentError)
+        report.permanent = isinstance(error, PermanentError | EffectUnknown)
+        report.reads = self._facts.reads()
         if isinstance(error, Retry):
             try:
                 overdue = isinstance(error.after, int | float) and error.after < 0
@@ -136,22 +207,39 @@ class Claim(View):
         """Fetches what was too bulky to come with the claim."""
         self._spec = parse_spec(await self._task.unpack(self._grant.spec))
         self._input = await self._task.unpack(self._spec.input)
+        if self._facts.hindsight:
+            await self._facts.hindsight.load()
+
+    @cached_property
+    def _locks(self) -> defaultdict[str, asyncio.Lock]:
+        return defaultdict(asyncio.Lock)
+
+    @cached_property
+    def _asked(self) -> Counter[str]:
+        return Counter()
+
+    async def _park(self, report: Report, why: str) -> NoReturn:
+        with suppress(Conflict, LeaseLost):
+            self._settle(report.kind, await self._send(report))
+        raise self._parked(f"step {self._grant.step!r} of task {self.task_id!r} {why}")
 
     async def _commit(self, report: Report, chunks: dict[str, str]) -> str:
-        report.writes = [write for fact in self._facts.values() if (write := fact.write(chunks))]
+        report.writes, report.reads = await self._facts.writes(chunks), self._facts.reads()
+        if self._additions and self._additions.specs:
+            report.edit = await self._additions.edit()
         if chunks:
             await self._task.upload(chunks)
         return await self._send(report)
 
     async def _commit_in_turn(self, report: Report) -> str:
-        updated = [fact for _, fact in sorted(self._facts.items()) if fact.updated and not fact.assigned]
+        updated = self._facts.updated
         async with AsyncExitStack() as turns:
-            for fact in updated:
-                await turns.enter_async_context(self._services.update_turn(self._task, fact.key))
+            for key in [""] * bool(report.edit) + [fact.key for fact in updated]:
+                await turns.enter_async_context(self._services.update_turn(self._task, key))
             while True:
                 for fact in updated:
-                    await self._refresh(fact)
-                if (outcome := await self._commit(report, {})) != "stale":
+                    await self._facts.refresh(fact)
+                if not (outcome := await self._commit(report, {})).startswith("stale"):
                     return outcome
 
     def _settle(self, how: str, outcome: str) -> None:
@@ -159,10 +247,8 @@ class Claim(View):
         if verdict == "invalid":
             raise InvalidValue(detail)
         self._ended_by = how if verdict == "ok" else verdict
-        if verdict == "conflict":
-            raise Conflict(
-                f"fact {detail!r} changed after step {self._grant.step!r} read it, so the step will run again"
-            )
+        if verdict == "conflict" and how != "fail":
+            raise Conflict(f"{detail!r} changed after step {self._grant.step!r} read it, so the step will run again")
         if verdict == "lost" and how != "release":
             raise lost(self.task_id, self._grant.step)
 
@@ -175,25 +261,13 @@ class Claim(View):
 
     def _staged(self, key: str) -> StagedFact:
         self._check_open()
-        return self._fact(key)
+        return self._facts[key]
 
-    def _fact(self, key: str) -> StagedFact:
-        key = check_name(key, "fact key")
-        return self._facts.setdefault(key, StagedFact(key))
-
-    async def _observe(self, key: str) -> StagedFact:
-        fact = self._fact(key)
-        await self._refresh(fact)
-        if fact.seen_version is None:
-            fact.seen_version = fact.base_version
-        return fact
-
-    async def _refresh(self, fact: StagedFact) -> None:
-        if fact.assigned:
-            return
-        row = await self._task.fact(fact.key)
-        if row.version != fact.base_version:
-            fact.rebase(row.version, None if row.kind == "unset" else await self._task.fact_json(fact.key, row))
+    def _assign(self, key: str, encoded: str | None, promote: bool) -> None:
+        fact = self._staged(key)
+        if fact.updated:
+            self._facts.rely_on_base(fact)
+        fact.assign(encoded, promote)
 
     def _credentials(self) -> dict[str, str]:
         return {"step": self._grant.step, "token": self._grant.token}
@@ -202,12 +276,22 @@ class Claim(View):
         return self._task
 
     async def _standpoint(self) -> Standpoint:
-        changed = [fact for fact in self._facts.values() if fact.assigned or fact.changes]
-        for fact in changed:
-            await self._refresh(fact)
+        rewind = self._facts.hindsight.view if self._facts.hindsight else None
         return Standpoint(
-            self._grant.step, self._spec, {fact.key: fact.value for fact in changed}, self._constraints, self.attempt
+            self._grant.step, self._spec, await self._facts.changed(), self._constraints, self.attempt, rewind
         )
+
+    async def _will_read(self, refs: Iterable[str]) -> None:
+        named = [ref.partition(":")[::2] for ref in refs]
+        await self._facts.rely_on_results(name for kind, name in named if kind == "result" and name != self._grant.step)
+        for key in dict.fromkeys(name for kind, name in named if kind == "fact"):
+            with suppress(InvalidValue):
+                await self._facts.observe(key, relies=True, guards=False)
+
+    def _saw(self, facts: Mapping[str, FactRow]) -> None:
+        for key, row in facts.items():
+            if not row.accumulates and not self._facts[key].assigned:
+                self._facts.rely_on(key, row)
 
 
 def _describe(error: BaseException | str) -> str:

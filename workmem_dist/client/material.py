@@ -1,7 +1,7 @@
 """Fetches what a context may draw on, in two round trips and a bounded amount, whatever the size of the task."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from workmem_dist.errors import NotFound
 from workmem_dist.model.bulky import BULKY_CHARACTERS, bulky_of
 from workmem_dist.model.shape import describe
 from workmem_dist.model.stored import Digest, FactRow, NoteRow, SpecRow
-from workmem_dist.model.values import decode
+from workmem_dist.model.values import as_text, decode
 from workmem_dist.store.namespace import pairs
 from workmem_dist.store.task_store import Read, TaskStore, links_under, parse_note, parse_spec, parse_step, parse_task
 
@@ -22,6 +22,7 @@ MOST_NOTES = 400
 MOST_OTHERS = 16
 MOST_NEIGHBOURS = 5
 MOST_APPENDS = 200
+MOST_FEEDBACK = 5
 LONGEST_TURN, TURN_END = 1_000_000, 600
 # Bulky values are fetched while their characters, all told, come to less than this for each token of the budget.
 CHARACTERS_A_TOKEN = 8
@@ -36,6 +37,11 @@ class Standpoint:
     facts: Mapping[str, str | None] = field(default_factory=dict)
     constraints: Mapping[str, bool] = field(default_factory=dict)
     attempt: int | None = None
+    # For a redo: takes a fact as it is now to what this step may see of it.
+    rewind: Callable[[str, FactRow], Awaitable[FactRow]] | None = None
+
+    async def view(self, key: str, fact: FactRow) -> FactRow:
+        return await self.rewind(key, fact) if self.rewind else fact
 
 
 class Request(NamedTuple):
@@ -59,7 +65,18 @@ class Gathering:
     async def material(self) -> Material:
         task, request, step_id, spec = self._task, self._request, self._standpoint.step_id, self._standpoint.spec
         owners = ["", step_id] if step_id else [""]
-        (row, goal), rules, digests, fact_count, oldest, newest, finished, near, *note_pages = await task.read(
+        (
+            (row, goal),
+            rules,
+            digests,
+            fact_count,
+            oldest,
+            newest,
+            finished,
+            near,
+            feedback,
+            *note_pages,
+        ) = await task.read(
             ("HMGET", "task", "state", "goal"),
             ("HGETALL", "constraints"),
             ("HGET", "digests", "index"),
@@ -68,11 +85,12 @@ class Gathering:
             ("ZRANGE", "fact_order", -FACTS_AT_EACH_END, -1),
             ("ZRANGE", "unfolded", -MOST_OTHERS, -1),
             _neighbours(step_id),
+            links_under("feedback", step_id or "", limit=MOST_FEEDBACK, backwards=True),
             *(links_under("note", owner, limit=MOST_NOTES, backwards=True) for owner in owners),
             *(("ZLEXCOUNT", "links", f"[note\t{owner}\t", f"(note\t{owner}\n") for owner in owners),
         )
         asked_for = re.findall(r"[\w:.-]+", request.query or "")[:32]
-        parents = [parent for parent in spec.after if parent not in self._hidden]
+        parents = [parent for parent in spec.parents if parent not in self._hidden]
         if len(parents) > MOST_INPUTS:
             parents.sort(key=set(asked_for).__contains__, reverse=True)
         near = [member.rpartition("\t")[2] for member in near]
@@ -85,13 +103,16 @@ class Gathering:
             specs=near,
             notes=[str(number) for number in numbers if number not in known],
         )
-        self.facts = {key: FactRow.parse(stored) for key, stored in found["facts"].items()}
+        self.facts = {key: await self._standpoint.view(key, FactRow.parse(row)) for key, row in found["facts"].items()}
         results, steps = found["results"], {name: parse_step(stored) for name, stored in found["steps"].items()}
         pinned = [value for name in request.pin for value in await self._pinned(name, results)]
         step_input = None if spec.input == "null" else await self._value("input", f"input:{step_id}", spec.input)
         task.last_notes = rows = {n: known.get(n) or parse_note(found["notes"][str(n)]) for n in numbers}
-        notes = [await self._note(*note) for note in reversed(rows.items())]
+        # Notes from before a correction rest on the wrong value.
+        outdated = steps[step_id].notes_from if step_id else 0
+        notes = [await self._note(n, note) for n, note in reversed(rows.items()) if not note.step or n > outdated]
         without_result = await task.steps(parent for parent in parents[:MOST_INPUTS] if parent not in results)
+        state = parse_task(row)
         error = steps[step_id].error if step_id else None
         return Material(
             goal=await task.value(goal),
@@ -104,8 +125,9 @@ class Gathering:
             results=[await self._result(name, results) for name in parents[:MOST_INPUTS] if name in results],
             failures=[Line(name, f"error:{name}", step.error) for name, step in without_result.items() if step.error],
             error=Line("error", f"error:{step_id}", error) if error else None,
+            feedback=await self._feedback([str(int(link[-12:])) for link in reversed(feedback)]),
             facts=await self._facts(),
-            counts=dict(sorted(parse_task(row).counts.items())),
+            counts=dict(sorted(state.counts.items())),
             neighbours=[
                 Neighbour(name, steps[name].status, "" if bulky_of(stored) else parse_spec(stored).instruction[:120])
                 for name, stored in found["specs"].items()
@@ -115,11 +137,12 @@ class Gathering:
             others=[
                 _as_stored(name, f"result:{name}", results[name])
                 for name in finished
-                if name in results and name not in self._hidden and name != step_id and name not in spec.after
+                if name in results and name not in self._hidden and name != step_id and name not in spec.parents
             ],
             digests=[
                 Line(f"{digest.steps} steps", f"digest:{digest.number}", digest.text)
                 for digest in msgspec.json.decode(digests or "[]", type=list[Digest])
+                if not state.stale_digests
             ],
             unfetched={
                 ref: count
@@ -144,6 +167,21 @@ class Gathering:
         if not values:
             raise NotFound(f"cannot pin {name!r}: task {self._task.id!r} has no such fact or result")
         return values
+
+    async def _feedback(self, numbers: Sequence[str]) -> list[Line]:
+        """What the step gave last time, and why it was sent back."""
+        if not numbers:
+            return []
+        step_id = str(self._standpoint.step_id)
+        found = await self._task.fields_of(notes=numbers, results=[step_id])
+        lines = []
+        if step_id in found["results"]:
+            last = await self._result(step_id, found["results"])
+            lines.append(Line("your last result", last.ref, as_text(last.json) if last.json else last.preview))
+        for number, row in found["notes"].items():
+            note = await self._note(int(number), parse_note(row))
+            lines.append(Line(f"from {note.name or 'an operator'}", note.ref, note.text))
+        return lines
 
     async def _facts(self) -> list[Value]:
         staged, values = self._standpoint.facts, []

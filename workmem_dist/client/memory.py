@@ -14,6 +14,7 @@ from workmem_dist.client.claim import Claim
 from workmem_dist.client.keeper import LeaseKeeper
 from workmem_dist.client.own_loop import OwnLoop
 from workmem_dist.client.services import Scope, Services, check_scopes
+from workmem_dist.client.spending import check_tokens
 from workmem_dist.client.task import Task
 from workmem_dist.client.waiting import Endings
 from workmem_dist.context.tokens import Tokenizer
@@ -57,6 +58,7 @@ class Memory:
         keep_open: bool = False,
         retention: float | None = None,
         scope: Scope = None,
+        spend_limit: int | None = None,
     ) -> Task:
         """Stores a task, whole or not at all. An `id` in use gives that task, or `Conflict` if its goal differs."""
         plan = check_plan(steps)
@@ -71,6 +73,8 @@ class Memory:
             "retention_if_failed": milliseconds(7 * DAY if retention is None else retention, "retention"),
             "scopes": check_scopes(scope),
         }
+        if spend_limit is not None:
+            settings["spend_limit"] = check_tokens(spend_limit, "spend_limit")
         store = await create_task(
             self._services.namespace,
             task_id,

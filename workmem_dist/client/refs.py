@@ -24,6 +24,7 @@ class Refs:
         items: dict[str, Callable[[str], Awaitable[str | None]]] = {
             "fact": self._fact,
             "result": self._result,
+            "earlier": self._earlier,
             "input": self._input,
             "instruction": self._instruction,
             "error": self._error,
@@ -47,11 +48,19 @@ class Refs:
     async def _fact(self, key: str) -> str | None:
         if key in self._standpoint.facts:
             return (staged := self._standpoint.facts[key]) and as_text(staged)
-        fact = await self._task.fact(key)
+        fact = await self._standpoint.view(key, await self._task.fact(key))
         return None if fact.kind == "unset" else as_text(await self._task.fact_json(key, fact))
 
     async def _result(self, step_id: str) -> str | None:
         return await self._text(await self._field("results", step_id))
+
+    async def _earlier(self, step_id: str) -> str | None:
+        """The results that redos replaced, oldest first, as a JSON list."""
+        if not (row := await self._field("steps", step_id)):
+            return None
+        fields = [f"result\t{step_id}\t{number + 1}" for number in range(parse_step(row).earlier)]
+        earlier = [await self._task.unpack(old) for old in (await self._task.fields("ledger", fields)).values()]
+        return f"[{','.join(earlier)}]"
 
     async def _input(self, step_id: str) -> str | None:
         spec = (await self._task.specs([step_id])).get(step_id)
@@ -100,7 +109,7 @@ class Refs:
         return lines
 
     async def _inputs(self) -> list[str]:
-        return await self._steps(self._standpoint.spec.after)
+        return await self._steps(self._standpoint.spec.parents)
 
     async def _plan(self) -> list[str]:
         _, (rows,) = await self._task.hashes("steps")

@@ -44,17 +44,18 @@ class StagedFact:
     amounts: list[str] = field(default_factory=list)
     # The stored version that `value` was worked out from. None until one is read, or if the fact is assigned.
     base_version: int | None = None
+    base_slot: int = 0
     value: str | None = None
 
     def assign(self, encoded: str | None, promote: bool) -> None:
         self.guarded = self.seen_version is not None
         self.assigned, self.promote, self.value, self.base_version = True, promote, encoded, None
 
-    def rebase(self, version: int, stored: str | None) -> None:
+    def rebase(self, version: int, slot: int, stored: str | None) -> None:
         if version != self.base_version and not self.assigned:
             for change in self.changes:
                 stored = change(stored)
-            self.base_version, self.value = version, stored
+            self.base_version, self.base_slot, self.value = version, slot, stored
 
     def update(self, change: Change) -> None:
         self._apply(change)
@@ -70,9 +71,8 @@ class StagedFact:
 
     def write(self, chunks: dict[str, str]) -> Write | None:
         if self.assigned or self.updated:
-            write = Write.of(
-                self.key, "unset" if self.value is None else "set", self.value or "null", chunks, self.promote
-            )
+            op = "unset" if self.value is None else "set" if self.assigned else "update"
+            write = Write.of(self.key, op, self.value or "null", chunks, self.promote)
             write.expect = (self.seen_version if self.guarded else None) if self.assigned else self.base_version
             write.rerun = self.guarded
             return write

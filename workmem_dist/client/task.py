@@ -3,19 +3,25 @@
 import asyncio
 import random
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import suppress
 from typing import Any
 
-from workmem_dist.client import reports
+from workmem_dist.client import corrections, reports
+from workmem_dist.client.effects import record_effect
 from workmem_dist.client.material import Standpoint
+from workmem_dist.client.replanning import Additions
 from workmem_dist.client.services import Services
+from workmem_dist.client.spending import check_tokens
 from workmem_dist.client.staging import updating
-from workmem_dist.client.view import View
+from workmem_dist.client.superseding import supersede
+from workmem_dist.client.view import View, redo_request
 from workmem_dist.client.waiting import wait_for
-from workmem_dist.errors import NotFound, TaskFailed
+from workmem_dist.errors import NotFound, TaskFailed, Unavailable
 from workmem_dist.model.bulky import pack
 from workmem_dist.model.names import check_count, check_name, check_text, milliseconds
-from workmem_dist.model.records import Event, Fact, Outcome, SeenContext, Snapshot, TaskSummary
+from workmem_dist.model.plan import Step
+from workmem_dist.model.records import Correction, Event, Fact, Outcome, SeenContext, Snapshot, TaskSummary
 from workmem_dist.model.stored import Write, encode_amount
 from workmem_dist.model.values import decode, encode
 from workmem_dist.store.context_log import contexts_of
@@ -24,6 +30,7 @@ from workmem_dist.store.namespace import Outdated
 from workmem_dist.store.task_store import TaskStore
 
 RECHECK_SECONDS = 2
+REDO_CHOICES = {"yes": "yes", "true": "yes", "again": "again", "no": "no", "false": "no"}
 
 
 class Task(View):
@@ -83,10 +90,60 @@ class Task(View):
     async def constrain(self, text: str, *, met: bool = False) -> None:
         """Adds a rule that every context holds word for word, or changes whether it is met."""
         store = await self._store()
-        chunks: dict[str, str] = {}
-        stored = pack(encode(check_text(text, "a constraint"), "constraint"), chunks)
-        await store.upload(chunks)
+        stored = await store.stored(encode(check_text(text, "a constraint"), "constraint"))
         await store.write("write", constraint={"text": stored, "met": bool(met)})
+
+    async def correct(self, key: str, value: Any, *, dry_run: bool = False) -> Correction:
+        """Says that a fact was wrong: the steps that relied on it are redone, and then whatever that changes."""
+        store, encoded = await self._store(), encode(value, f"fact {key!r}")
+        correction, reply = await corrections.correct(store, check_name(key, "fact key"), encoded, dry_run)
+        if reply:
+            await self._see_through(reply)
+        return correction
+
+    async def add_steps(self, steps: Iterable[Step], *, before: Iterable[str] = ()) -> None:
+        """Adds steps. The steps in `before`, which must not have started, wait for them too."""
+        additions = Additions(await self._store())
+        async with self._services.update_turn(additions.task, ""):
+            await additions.add(steps, before)
+            while True:
+                with suppress(Outdated):
+                    return await self._steer("add_steps", edit=await additions.edit())
+
+    async def redo(self, step_id: str, feedback: str = "") -> None:
+        """Runs a step again with the feedback in its contexts, then whatever that changes. Reopens an ended task."""
+        await self._steer("redo", **await redo_request(await self._store(), step_id, feedback, None))
+
+    async def skip(self, step_id: str) -> None:
+        """Ends an unfinished or failed step without a result, and frees its dependants."""
+        await self._steer("skip", step=check_name(step_id, "step id"))
+
+    async def answer(self, step_id: str, value: Any, *, by: str | None = None, question: str | None = None) -> None:
+        """Answers a step's open question. With `question`, raises `Conflict` unless that is the one which is open."""
+        store = await self._store()
+        await self._steer(
+            "answer",
+            step=check_name(step_id, "step id"),
+            value=await store.stored(encode(value, "answer")),
+            by=None if by is None else check_name(by, "by"),
+            question=None if question is None else pack(encode(check_text(question, "question")), {}),
+            choice=REDO_CHOICES.get(value.strip().lower() if isinstance(value, str) else str(value).lower()),
+        )
+
+    async def resolve(self, step_id: str, key: str, result: Any = None, *, happened: bool = True) -> None:
+        """Records what became of a step's effect: its `result`, or that it did not happen and may be tried again."""
+        encoded, step = encode(result, "result") if happened else None, {"step": check_name(step_id, "step id")}
+        await record_effect(await self._store(), "resolve", check_name(key, "key"), encoded, step)
+
+    async def pause(self) -> None:
+        """No more steps start. Those that are running go on."""
+        await self._control("pause")
+
+    async def resume(self, *, spend_limit: int | None = None) -> None:
+        """Goes on after a pause, with a new spend limit if one is given."""
+        await self._control(
+            "resume", spend_limit=None if spend_limit is None else check_tokens(spend_limit, "spend_limit")
+        )
 
     async def wait(self, timeout: float | None = None) -> Outcome:
         """The outcome, or `TaskFailed`. After `timeout` it raises `TimeoutError` and the task goes on."""
@@ -139,9 +196,19 @@ class Task(View):
         """Removes the working memory now, even of a running task. What was promoted stays."""
         await (await self._store()).run("delete")
 
-    async def _control(self, action: str) -> bool:
+    async def _steer(self, action: str, **args: Any) -> None:
+        await self._see_through(await (await self._store()).write("steer", action=action, **args))
+
+    async def _see_through(self, reply: dict[str, Any]) -> None:
         store = await self._store()
-        reply = await store.write("control", action=action)
+        await store.finish_jobs(reply)
+        if (state := await store.state()).superseding:
+            with suppress(Unavailable):  # A coordinator then keeps trying.
+                await supersede(store, state, self._services.long_term)
+
+    async def _control(self, action: str, **args: Any) -> bool:
+        store = await self._store()
+        reply = await store.write("control", action=action, **args)
         await store.finish_jobs(reply)
         return bool(reply["applied"])
 

@@ -18,7 +18,7 @@ from workmem_dist.errors import InvalidValue, NotFound
 from workmem_dist.model.bulky import pack
 from workmem_dist.model.names import check_count, check_name, check_names, check_text
 from workmem_dist.model.records import Context, Hit, Page, Record, SeenContext
-from workmem_dist.model.stored import NoteRow
+from workmem_dist.model.stored import FactRow, NoteRow
 from workmem_dist.model.values import encode
 from workmem_dist.store.task_store import TaskStore, parse_step
 
@@ -38,9 +38,16 @@ class View(ABC):
         """The step and token that a write is checked against."""
         return {}
 
+    async def _will_read(self, refs: Iterable[str]) -> None:  # noqa: B027
+        """A claim notes what it relies on, for corrections to find it."""
+
+    def _saw(self, facts: Mapping[str, FactRow]) -> None:  # noqa: B027
+        """The same for the facts that a context held."""
+
     async def result(self, step_id: str, *, type: Any = None) -> Any:
         """A step's result, as `type` if given. Raises `NotFound` if it has none."""
         store, step_id = await self._store(), check_name(step_id, "step id")
+        await self._will_read([f"result:{step_id}"])
         row, stored = await store.read(("HGET", "steps", step_id), ("HGET", "results", step_id))
         if row is None:
             raise NotFound(f"task {store.id!r} has no step {step_id!r}")
@@ -88,8 +95,11 @@ class View(ABC):
         )
         count = await self._services.tokenizer.counter()
         store, standpoint = await self._store(), await self._standpoint()
+        await self._will_read(f"result:{name}" for name in request.pin)
         gathering = Gathering(store, standpoint, request)
         context, shown, sections = assemble(await gathering.material(), budget, count)
+        in_view = set(shown)
+        self._saw({key: fact for key, fact in gathering.facts.items() if f"fact:{key}" in in_view})
         versions = {f"fact:{key}": fact.version for key, fact in gathering.facts.items()}
         held = {ref: versions.get(ref) for ref in shown}
         seen = SeenContext(
@@ -109,12 +119,15 @@ class View(ABC):
         """A page of what a ref names, in at most `budget` tokens. Go on with `offset=page.next`."""
         check_count(offset, "offset")
         check_count(budget, "budget", 1)
-        text = await Refs(await self._store(), await self._standpoint()).text_of(check_text(ref, "ref"))
+        await self._will_read([check_text(ref, "ref")])
+        text = await Refs(await self._store(), await self._standpoint()).text_of(ref)
         return page_of(text, offset, budget, await self._services.tokenizer.counter())
 
     async def search(self, query: str) -> list[Hit]:
         """The passages of results, notes and facts that best match, each with the ref and offset to `read` it at."""
-        return await search(await self._store(), check_text(query, "query"), (await self._standpoint()).facts)
+        hits = await search(await self._store(), check_text(query, "query"), (await self._standpoint()).facts)
+        await self._will_read(hit.ref for hit in hits)
+        return hits
 
     def tools(self) -> list[dict[str, Any]]:
         """OpenAI function schemas that let a model read, search and write this memory through `call_tool`."""
@@ -131,3 +144,11 @@ class View(ABC):
         if foreign := [name for name in scopes if name not in own]:
             raise InvalidValue(f"scope {foreign[0]!r} is not one of this task's scopes")
         return await self._services.recall(query, scopes, limit)
+
+
+async def redo_request(store: TaskStore, step_id: str, feedback: str, by: str | None) -> dict[str, str]:
+    request = {"step": check_name(step_id, "step id")}
+    if check_text(feedback, "feedback"):
+        note = NoteRow("feedback", await store.stored(encode(feedback, "feedback")), name=by, step=step_id)
+        request["note"] = msgspec.json.encode(note).decode()
+    return request

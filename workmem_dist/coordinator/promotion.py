@@ -3,12 +3,13 @@
 import logging
 from typing import Any
 
+from workmem_dist.client.superseding import supersede
 from workmem_dist.errors import NotFound, WorkmemError
-from workmem_dist.longterm.protocol import LongTermStore
+from workmem_dist.longterm.protocol import LongTermStore, Origin
 from workmem_dist.model.records import Record
 from workmem_dist.model.stored import moment
 from workmem_dist.model.values import decode
-from workmem_dist.store.task_store import TaskStore, pages, parse_task
+from workmem_dist.store.task_store import TaskStore, pages, parse_step, parse_task
 
 RECORDS_A_BATCH = 50
 log = logging.getLogger("workmem_dist")
@@ -18,9 +19,11 @@ async def promote(task: TaskStore, store: LongTermStore) -> None:
     """Safe to repeat from any point: each record has an id that the store takes once."""
     ((row, stored_goal),) = await task.read(("HMGET", "task", "state", "goal"))
     state, goal, marks = parse_task(row), await task.value(stored_goal), await task.links("promote")
-    if state.promoting_at is None:
-        return
     try:
+        if state.superseding:
+            return await supersede(task, state, store)
+        if state.promoting_at is None:
+            return
         for page in pages(marks, RECORDS_A_BATCH):
             records = {}
             for mark in page:
@@ -32,22 +35,22 @@ async def promote(task: TaskStore, store: LongTermStore) -> None:
                         key, value, state.scopes[0], task.id, moment(state.promoting_at), goal, step_id, author
                     )
                     records[f"{task.keys.handle}:{kind}:{key}:{version}"] = record
-            await store.add(records)
+            await store.add(records, Origin(task.keys.handle, state.epoch))
     except NotFound:
         raise
     except Exception as error:
         trouble = str(error) if isinstance(error, WorkmemError) else f"{type(error).__name__}: {error}"
         if trouble != state.trouble:
             log.warning("task %r waits for the long-term store: %s", task.id, trouble)
-        await task.write("promoted", trouble=trouble[:1000])
+        await task.write("promoted", epoch=state.epoch, trouble=trouble[:1000])
     else:
-        await task.write("promoted", records=len(marks))
+        await task.write("promoted", epoch=state.epoch, records=len(marks))
 
 
 async def _marked(task: TaskStore, kind: str, key: str) -> tuple[Any, str | None, int] | None:
     """The value, the step that wrote it, and its version."""
     if kind == "step":
-        step = (await task.steps([key]))[key]
-        return await task.value((await task.fields("results", [key]))[key]), key, step.changed
+        row, stored = await task.read(("HGET", "steps", key), ("HGET", "results", key))
+        return (await task.value(stored), key, parse_step(row).changed) if stored else None
     fact = await task.fact(key)
     return (decode(await task.fact_json(key, fact)), fact.author, fact.version) if fact.promote else None

@@ -37,15 +37,18 @@ class Step:
             object.__setattr__(self, "after", tuple(self.after))
 
 
-def check_plan(steps: Iterable[Step], roles: Collection[str] | None = None) -> list[Step]:
-    """The steps as a list, or `InvalidPlan` with every fault. With `roles`, any other role is a fault."""
+def check_plan(steps: Iterable[Step], roles: Collection[str] | None = None, known: Collection[str] = ()) -> list[Step]:
+    """The steps as a list, or `InvalidPlan` with every fault.
+
+    With `roles`, any other role is a fault. `known` names steps outside the plan that it may depend on.
+    """
     if not isinstance(steps, Iterable) or isinstance(steps, str | Mapping):
         raise InvalidPlan(f"steps must be a list of Step, not {type(steps).__name__}")
     plan = list(islice(steps, MAX_STEPS + 1))
     if len(plan) > MAX_STEPS:
         raise InvalidPlan(f"the plan has more steps than the limit of {MAX_STEPS:,} a task")
     faults: list[str] = []
-    parents: dict[str, list[str]] = {}
+    parents: dict[str, Any] = {}
     for number, step in enumerate(plan, 1):
         if not isinstance(step, Step):
             faults.append(f"item {number} is a {type(step).__name__}, not a Step")
@@ -56,7 +59,7 @@ def check_plan(steps: Iterable[Step], roles: Collection[str] | None = None) -> l
                 faults.append(f"duplicate step id {step.id!r}")
             after = step.after if isinstance(step.after, tuple) else ()
             parents.setdefault(step.id, []).extend(parent for parent in after if isinstance(parent, str))
-    faults += graph_faults(parents)
+    faults += graph_faults(dict.fromkeys(known, ()) | parents)
     if faults:
         raise InvalidPlan(faults)
     return plan

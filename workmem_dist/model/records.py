@@ -27,6 +27,7 @@ class StepState(Struct, frozen=True):
     role: str
     worker: str | None
     reason: str | None
+    question: str | None = None
 
 
 class TaskSummary(Struct, frozen=True):
@@ -53,6 +54,15 @@ class Snapshot(Struct, frozen=True):
     reasons: list[str]
     created_at: datetime
     ended_at: datetime | None
+    spent: int = 0
+    spend_limit: int | None = None
+
+
+class Correction(Struct, frozen=True):
+    """The steps that `relied` on a wrong value and are redone, and those that `may_follow` if that changes anything."""
+
+    relied: list[str]
+    may_follow: list[str]
 
 
 class Fact(Struct, frozen=True):

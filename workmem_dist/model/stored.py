@@ -30,6 +30,15 @@ class TaskRow(Struct):
     notes: int = 0
     duties: int | None = None
     trouble: str | None = None
+    clock: int = 0
+    epoch: int = 0
+    superseding: bool = False
+    spreading: bool = False
+    plan_version: int = 0
+    stale_digests: int = 0
+    spent: int = 0
+    spend_limit: int | None = None
+    paused_for: str | None = None
 
 
 class StepRow(Struct, omit_defaults=True):
@@ -55,6 +64,11 @@ class StepRow(Struct, omit_defaults=True):
     reserved: bool = False
     skipped_for: str | None = None
     changed: int = 0
+    serial: int = 0
+    round: int = 0
+    earlier: int = 0
+    notes_from: int = 0
+    question: str | None = None
 
     @property
     def place(self) -> int:
@@ -63,7 +77,7 @@ class StepRow(Struct, omit_defaults=True):
 
 
 class SpecRow(Struct, omit_defaults=True):
-    """A `Step` as it was given, with its input in stored form."""
+    """A `Step` as it was given, with its input in stored form. `joined` has the steps since added before it."""
 
     instruction: str = ""
     role: str = "default"
@@ -75,6 +89,12 @@ class SpecRow(Struct, omit_defaults=True):
     when: str = "succeeded"
     allow_failure: bool = False
     promote: bool = False
+    joined: tuple[str, ...] = ()
+    added_by: str | None = None
+
+    @property
+    def parents(self) -> tuple[str, ...]:
+        return self.after + self.joined
 
 
 class FactRow(Struct):
@@ -89,6 +109,12 @@ class FactRow(Struct):
     author: str | None = None
     promote: bool = False
     stored: str = ""
+    folded_from_parts: bool = False
+
+    @property
+    def accumulates(self) -> bool:
+        """Whether it is a counter or a list that steps add to."""
+        return self.folded_from_parts or self.last != self.base
 
     @property
     def has_appends(self) -> bool:
@@ -113,6 +139,10 @@ class Entry(NamedTuple):
     version: int
     author: str
     stored: str
+
+    @property
+    def assigns(self) -> bool:
+        return self.op not in ("increment", "append")
 
     @classmethod
     def parse(cls, member: str) -> "Entry":
@@ -192,6 +222,7 @@ class Write(Struct, omit_defaults=True):
     promote: bool | None = None
     expect: int | None = None
     rerun: bool = False
+    slot: int | None = None
 
     @classmethod
     def of(cls, key: str, op: str, encoded: str, chunks: dict[str, str], promote: bool | None = None) -> "Write":

@@ -30,6 +30,11 @@ class Report(Struct, omit_defaults=True):
     permanent: bool = False
     delay: int | None = None
     jitter: float | None = None
+    reads: list[tuple[str, int, int]] = []
+    edit: dict[str, Any] | None = None
+    redos: list[dict[str, str]] = []
+    question: str | None = None
+    answer_field: str | None = None
 
 
 class Claimant(NamedTuple):
@@ -43,20 +48,24 @@ class Claimant(NamedTuple):
 
 
 class Grant(NamedTuple):
-    """One claimed step. `spec` and `inputs` are in stored form, and `inputs` has only the small ones."""
+    """One claimed step. `spec` and `inputs` are in stored form, and `inputs` has only the small ones.
+
+    A step that has succeeded before has a `serial`: its place in the order of commits.
+    """
 
     task: TaskKeys
     step: str
     token: str
     attempt: int
     alone: bool
+    serial: int
     spec: str
     inputs: dict[str, str]
 
 
 class Reply(Struct):
     outcomes: list[str] = []
-    claims: list[tuple[str, str, int, bool]] = []
+    claims: list[tuple[str, str, int, bool, int]] = []
     next_up: list[str] = []
     due_in: int | None = None
 
@@ -101,7 +110,7 @@ class Advancer:
         self._came_back_for_keys = len(reply.claims) < want and bool(reply.next_up)
         token = f"{args['lane']}:{args['sequence']}"
         return reply.outcomes, [
-            Grant(tasks[handle], step, token, attempt, alone, detail[0], pairs(detail[1:]))
-            for (handle, step, attempt, alone), detail in zip(reply.claims, details, strict=True)
+            Grant(tasks[handle], step, token, attempt, alone, serial, detail[0], pairs(detail[1:]))
+            for (handle, step, attempt, alone, serial), detail in zip(reply.claims, details, strict=True)
             if detail
         ]

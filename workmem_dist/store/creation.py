@@ -1,65 +1,21 @@
-"""Turns a plan into rows, and stores a new task: in one call if it is small, else staged unseen and then published."""
+"""Stores a new task: in one call if it is small, else staged unseen and then published."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
 
-from workmem_dist.errors import Conflict, InvalidValue
+from workmem_dist.errors import Conflict
 from workmem_dist.model.bulky import pack
-from workmem_dist.model.names import MAX_SECONDS, milliseconds
-from workmem_dist.model.plan import MAX_PRIORITY, Step, chain_lengths
-from workmem_dist.model.stored import SpecRow, StepRow, Write
-from workmem_dist.model.values import clean_text, encode
+from workmem_dist.model.plan import Step
+from workmem_dist.model.stored import Write
+from workmem_dist.model.values import encode
+from workmem_dist.store import plan_rows
 from workmem_dist.store.keys import TaskKeys, new_handle
 from workmem_dist.store.namespace import Namespace
-from workmem_dist.store.task_store import TaskStore, pages
-
-INLINE_PARENTS = 8
-ROWS_A_JOB = 1000
-ROOTS_A_JOB = 100
-CHARACTERS_A_CALL = 200_000
-
-Job = dict[str, Any]
-
-
-def plan_jobs(steps: Sequence[Step], chunks: dict[str, str]) -> list[Job]:
-    """The jobs that store these steps and admit those that wait for nothing."""
-    parents = {step.id: tuple(dict.fromkeys(step.after)) for step in steps}
-    chains = chain_lengths(parents)
-    states: list[tuple[str, str]] = []
-    specs: list[tuple[str, str]] = []
-    roots, faults = [], []
-    for place, step in enumerate(steps):
-        # Ranks sort as text: by priority, then the longest chain behind the step, then the plan's order.
-        rank = f"{MAX_PRIORITY - step.priority:08x}{0xFFFFF - chains[step.id]:05x}{place:05x}"
-        try:
-            specs.append((step.id, _spec(step, parents[step.id], chunks)))
-        except InvalidValue as error:
-            faults.append(str(error))
-        states.append((step.id, _state(step, parents[step.id], rank)))
-        if not step.after:
-            roots.append((rank, step.id))
-    if faults:
-        raise InvalidValue("; ".join(faults))
-    edges = [("0", f"waits\t{parent}\t{child}") for child, after in parents.items() for parent in after]
-    return [
-        *row_jobs("HSET", "steps", states),
-        *row_jobs("HSET", "specs", specs),
-        *row_jobs("ZADD", "links", edges),
-        *({"kind": "admit", "steps": [step for _, step in page]} for page in pages(sorted(roots), ROOTS_A_JOB)),
-    ]
-
-
-def row_jobs(command: str, key: str, rows: Sequence[tuple[str, str]]) -> Iterator[Job]:
-    flat: list[str] = []
-    size = 0
-    for number, row in enumerate(rows, 1):
-        flat += row
-        size += len(row[0]) + len(row[1])
-        if len(flat) == 2 * ROWS_A_JOB or size > CHARACTERS_A_CALL or number == len(rows):
-            yield {"kind": "rows", "command": command, "key": key, "rows": flat}
-            flat, size = [], 0
+from workmem_dist.store.plan_rows import CHARACTERS_A_CALL, Job
+from workmem_dist.store.task_store import TaskStore
 
 
 async def create_task(
@@ -76,7 +32,7 @@ async def create_task(
     parts = [
         *(("constraints", {"text": pack(encode(text, "constraint"), chunks)}) for text in constraints),
         *(("facts", Write.of(key, "set", encode(value, f"fact {key!r}"), chunks)) for key, value in facts.items()),
-        *(("jobs", job) for job in plan_jobs(steps, chunks)),
+        *(("jobs", job) for job in _plan_jobs(steps, chunks)),
     ]
     calls = _in_calls(parts)
     if chunks:  # They go up between the call that starts the task and the one that publishes it.
@@ -116,34 +72,12 @@ def _in_calls(parts: Sequence[tuple[str, Any]]) -> list[dict[str, Any]]:
     return calls
 
 
-def _spec(step: Step, after: tuple[str, ...], chunks: dict[str, str]) -> str:
-    spec = SpecRow(
-        clean_text(step.instruction),
-        str.__str__(step.role),
-        tuple(map(str.__str__, after)),
-        "null" if step.input is None else pack(encode(step.input, f"the input of step {step.id!r}"), chunks),
-        step.retries,
-        step.timeout,
-        step.priority,
-        step.when,
-        step.allow_failure,
-        step.promote,
-    )
-    return pack(msgspec.json.encode(spec).decode(), chunks)
-
-
-def _state(step: Step, after: tuple[str, ...], rank: str) -> str:
-    state = StepRow(
-        "blocked",
-        str.__str__(step.role),
-        rank,
-        parents=len(after),
-        inputs="\t".join(after) if len(after) <= INLINE_PARENTS else "",
-        waiting=len(after),
-        retries=step.retries,
-        timeout=milliseconds(step.timeout or MAX_SECONDS, "timeout"),
-        when=step.when,
-        allow_failure=step.allow_failure,
-        promote=step.promote,
-    )
-    return msgspec.json.encode(state).decode()
+def _plan_jobs(steps: Sequence[Step], chunks: dict[str, str]) -> list[Job]:
+    specs = plan_rows.specs_of(steps, chunks)
+    states = plan_rows.states_of(specs, itertools.count())
+    return [
+        *plan_rows.state_jobs(states),
+        *plan_rows.spec_jobs(specs, chunks),
+        *plan_rows.link_jobs(plan_rows.edges({step_id: spec.after for step_id, spec in specs.items()})),
+        *plan_rows.admit_jobs(states),
+    ]

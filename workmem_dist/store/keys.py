@@ -35,6 +35,7 @@ TASK_KEYS = (
     "constraints",
     "notes",
     "contexts",
+    "ledger",
     "blobs",
     "unfolded",
     "digests",

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from workmem_dist.model.bulky import bulky_of
+from workmem_dist.model.bulky import bulky_of, pack
 from workmem_dist.model.plan import Step
 from workmem_dist.model.stored import Entry, FactRow, NoteRow, SpecRow, StepRow, TaskRow
 from workmem_dist.model.values import decode
@@ -117,7 +117,7 @@ class TaskStore:
         if not fact.has_appends:
             return base
         entries = await self.history(key, fact.base + 1, fact.last)
-        return join_lists([base, *[await self.unpack(entry.stored) for entry in entries]])
+        return join_lists([base, *[await self.unpack(entry.stored) for entry in entries if entry.op == "append"]])
 
     async def fact_values(self, rows: Mapping[str, str]) -> dict[str, Any]:
         facts = {key: FactRow.parse(rows[key]) for key in sorted(rows)}
@@ -146,6 +146,13 @@ class TaskStore:
             self._last_bulky = (bulky.sha, text)
         return text
 
+    async def stored(self, encoded: str) -> str:
+        """The stored form of some JSON, with any chunks uploaded."""
+        chunks: dict[str, str] = {}
+        stored = pack(encoded, chunks)
+        await self.upload(chunks)
+        return stored
+
     async def upload(self, chunks: Mapping[str, str]) -> None:
         """Chunks stay unseen until a write that names them lands, which also reports a task that is gone."""
         for field, chunk in chunks.items():
@@ -160,7 +167,9 @@ def links_under(*prefix: str, limit: int, backwards: bool = False) -> Read:
 
 
 def step_of(step_id: str, spec: SpecRow, input: Any) -> Step:
-    return Step(step_id, **msgspec.structs.asdict(spec) | {"input": input})
+    fields: dict[str, Any] = msgspec.structs.asdict(spec) | {"input": input, "after": spec.parents}
+    del fields["joined"], fields["added_by"]
+    return Step(step_id, **fields)
 
 
 def join_lists(lists: Iterable[str]) -> str:

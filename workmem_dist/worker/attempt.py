@@ -16,6 +16,10 @@ Handler = Callable[[Claim], Awaitable[Any]]
 log = logging.getLogger("workmem_dist")
 
 
+class Parked(BaseException):
+    """Ends a handler whose step is parked. An `except Exception` must not carry on as if there were an answer."""
+
+
 class Slots(Protocol):
     def occupy(self, attempt: "Attempt") -> None: ...
 
@@ -30,6 +34,7 @@ class Attempt:
     def __init__(self, services: Services, grant: Grant, desk: Desk, deps: Any, slots: Slots) -> None:
         self.grant = grant
         self.claim = Claim(services, grant, self._send, deps)
+        self.claim._parked = Parked
         self.reporting = False
         self._desk = desk
         self._slots = slots
@@ -89,7 +94,7 @@ class Attempt:
         if cancelled and self._desk.clerk.cancelling():  # The event loop is closing, which is not the step's fault.
             self._desk.send(release_of(self.grant))
             return
-        if self.claim._ended_by and isinstance(error, LeaseLost | Conflict):
+        if self.claim._ended_by and isinstance(error, LeaseLost | Conflict | Parked | BaseExceptionGroup):
             log.info("%s", error, extra={"workmem": where})
             return
         trace = None if isinstance(error, Retry | LeaseLost) else error

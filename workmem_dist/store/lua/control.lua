@@ -1,7 +1,7 @@
 #!lua flags=allow-oom
 -- An operator's word on a whole task.
--- args: tasks, action ('cancel', 'finish' or 'host'), host. Returns: {applied, pending}.
--- Events: task.cancelling, task.closed, and those of the cascade
+-- args: tasks, action ('cancel', 'finish', 'pause', 'resume' or 'host'), spend_limit, host. Returns: {applied, pending}.
+-- Events: task.cancelling, task.closed, task.paused, task.resumed, and those of the cascade
 --include receipts
 --include cascade
 local ACTIONS = {}
@@ -15,6 +15,16 @@ end
 -- A worker confined to this task is in no queue of idle workers, so it is woken by name.
 function ACTIONS.host(task)
   task.state.host = args.host
+end
+
+function ACTIONS.pause(task)
+  if task.state.status == 'running' then emit(task, 'task.paused', 'reason', 'operator') end
+  task.state.status = 'paused'
+end
+
+function ACTIONS.resume(task)
+  if task.state.status == 'paused' then emit(task, 'task.resumed') end
+  task.state.status, task.state.paused_for, task.state.spend_limit = 'running', nil, args.spend_limit or task.state.spend_limit
 end
 
 function ACTIONS.finish(task)

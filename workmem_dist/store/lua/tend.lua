@@ -30,6 +30,7 @@ local function check_leases(task)
       lease_until(task, id, step, alive)
     else
       take_back(task, id, edit_step(task, id))
+      if step.waiting then block(task, id, step) end
     end
     budget = budget - 1
   end

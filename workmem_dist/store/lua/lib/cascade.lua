@@ -1,6 +1,6 @@
 -- Changes that touch many steps are jobs, worked off in order and in batches by whoever calls next.
 -- A job returns true when it is finished. A task with a job pending cannot end.
---include steps
+--include reopen
 local JOBS = {}
 
 -- Rows that the client prepared: {key, command, rows}.
@@ -10,7 +10,13 @@ function JOBS.rows(task, job)
   return true
 end
 
--- New steps without dependencies: {steps}.
+-- A job too large to come with the write that queued it: {fields} of the chunks that hold it.
+function JOBS.staged(task, job)
+  local staged = cjson.decode(table.concat(call('HMGET', task.key.blobs, unpack(job.fields))))
+  return JOBS[staged.kind](task, staged)
+end
+
+-- Steps that may have nothing to wait for: {steps}.
 function JOBS.admit(task, job)
   for _, id in ipairs(job.steps) do
     local step = edit_step(task, id)
@@ -45,12 +51,95 @@ function JOBS.release(task, job)
     tally(child, 'waiting', -1)
     if hit then
       tally(child, 'hits', 1)
-      if not child.when then child.cause = child.cause or cause_of(job.step, parent) end
+      local cause = not child.when and not child.cause and cause_of(job.step, parent)
+      if cause then child.cause, child.caused_by = cause, job.step end
     end
+    if child.serial and (parent.serial or 0) > child.serial then child.serial = tick(task) end
+    if child.basis and parent.changed > child.basis and not ENDED[child.status] then invalidate(task, id, child) end
     if not child.waiting and child.status == 'blocked' then admit(task, id, child) end
   end
   budget = budget - #children - 0.25
   return #children < limit
+end
+
+-- Has existing steps release the new steps that depend on them: {steps}.
+function JOBS.release_each(task, job)
+  for _, id in ipairs(job.steps) do add_job(task, {kind = 'release', step = id}) end
+  budget = budget - #job.steps / 4
+  return true
+end
+
+-- Makes a reopened step's dependants wait for it again: {step}.
+function JOBS.reopen(task, job)
+  for _, kind in ipairs({'clear', 'hit'}) do
+    local limit = math.max(math.ceil(budget / 2), 1)
+    local children = members(task.key.links, kind .. '\t' .. job.step, limit)
+    for _, id in ipairs(children) do
+      local child, edge = edit_step(task, id), '\t' .. job.step .. '\t' .. id
+      unlink(task, kind .. edge)
+      link(task, 'waits' .. edge)
+      tally(child, 'waiting', 1)
+      if kind == 'hit' then tally(child, 'hits', -1) end
+      if child.caused_by == job.step then child.cause, child.caused_by = child.hits and 'a dependency failed', nil end
+      if not child.hits then child.cause = nil end
+      if not task.state.cancelling then block(task, id, child) end
+    end
+    budget = budget - 2 * #children - 0.5
+    if #children == limit then return false end
+  end
+  return true
+end
+
+-- Redoes the steps whose reads are void (see lib/history): {key, version, from, to, serial, cursor}.
+function JOBS.invalidate(task, job)
+  local limit = math.ceil(budget / 2)
+  local reads = members(task.key.links, 'read\t' .. job.key, limit, job.cursor or string.format('%012d', job.from))
+  for _, read in ipairs(reads) do
+    local slot, version, id = read:match('^(%d+)\t(%d+)\t(.*)$')
+    if tonumber(slot) >= job.to or task.state.cancelling then return true end
+    local step = read_step(task, id)
+    -- A running step's own reads are checked when it commits.
+    if tonumber(version) < job.version and (step.serial or NEVER) > job.serial and step.status ~= 'running' then
+      invalidate_and_admit(task, id, edit_step(task, id))
+    end
+    budget = budget - 2
+  end
+  job.cursor, budget = reads[#reads], budget - 0.5
+  return #reads < limit
+end
+
+-- A step that its planner's redo gave another form: {step, row, parents}, with the parents that it had.
+function JOBS.replace(task, job)
+  local step = edit_step(task, job.step)
+  invalidate(task, job.step, step)
+  for _, parent in ipairs(job.parents) do
+    for _, kind in ipairs({'waits', 'hit', 'clear'}) do unlink(task, kind .. '\t' .. parent .. '\t' .. job.step) end
+  end
+  for field in ('role rank parents inputs waiting retries timeout when allow_failure promote'):gmatch('%S+') do
+    step[field] = job.row[field]
+  end
+  step.hits, step.cause, step.caused_by = nil, nil, nil
+  if step.standing then step.standing.overruled = true end
+  budget = budget - 2 - #job.parents / 2
+  return true
+end
+
+-- Steps that their planner no longer adds: {step, steps}.
+function JOBS.retire(task, job)
+  for _, id in ipairs(job.steps) do
+    unlink(task, 'added\t' .. job.step .. '\t' .. id)
+    local step = edit_step(task, id)
+    skip(task, id, step, 'replaced', "not needed: step '" .. job.step .. "' no longer adds it")
+  end
+  budget = budget - 3 * #job.steps - 0.5
+  return true
+end
+
+-- The same for all that a planner added: {step}.
+function JOBS.retire_added(task, job)
+  local steps = members(task.key.links, 'added\t' .. job.step, 50)
+  if steps[1] then tally(task.state, 'plan_version', 1) end
+  return JOBS.retire(task, {step = job.step, steps = steps}) and #steps < 50
 end
 
 -- Ends every unfinished step: {cursor}.
@@ -80,6 +169,7 @@ local function work_off_jobs(task)
     end
     if not JOBS[job.kind](task, job) then state.jobs = call('LPUSH', task.key.jobs, cjson.encode(job)) end
   end
+  if state.jobs == 0 and not task.new_jobs[1] then state.spreading = nil end
 end
 
 local function end_backoffs(task)
@@ -95,7 +185,7 @@ end
 
 local function end_task(task, status)
   local state = task.state
-  state.status, state.ended_at = status, now
+  state.status, state.ended_at, state.paused_for = status, now, nil
   state.lease_at, state.retry_at, state.chore_at, state.tender, state.trouble = nil, nil, nil, nil, nil
   emit(task, 'task.' .. status)
   signal('ended', task.handle)
@@ -107,6 +197,7 @@ local function end_if_complete(task)
   for status in pairs(state.counts) do
     if not ENDED[status] then return end
   end
+  if state.superseding then return end
   if state.cancelling then return end_task(task, 'cancelled') end
   if state.keep_open then return end
   if state.failures > 0 then return end_task(task, 'failed') end

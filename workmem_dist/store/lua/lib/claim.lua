@@ -63,11 +63,11 @@ local function claim_from(task, count, token, claims)
     tally(task.state.ready, step.role, -1)
     tally(step, 'attempts', 1)
     set_status(task, step, 'running')
-    step.token, step.holder, step.reserved = token, args.holder, alone or nil
+    step.token, step.holder, step.reserved, step.basis = token, args.holder, alone or nil, task.state.clock
     if not alone then start_clock(step) end
     lease_until(task, id, step, now + args.lease)
     emit(task, 'step.started', 'step', id, 'attempt', step.attempts, 'role', step.role, 'worker', args.holder)
-    claims[#claims + 1] = {task.handle, id, step.attempts, alone}
+    claims[#claims + 1] = {task.handle, id, step.attempts, alone, step.serial or 0}
     if alone then break end
   end
   call('ZREM', task.key.ready, unpack(taken))

@@ -41,7 +41,7 @@ local function mark_for_promotion(task, key, fact, marked)
 end
 
 local function slot_name(key, slot)
-  return string.format('%s\t%012d', key, slot)
+  return string.format('%s\t%012.0f', key, slot)
 end
 
 local function add_entry(task, write, slot, version, author)

@@ -1,12 +1,8 @@
 -- The transitions of one step.
---include task
+--include traces
 local DEFAULT_RETRIES, DEFAULT_TIMEOUT = 2, 1800 * 1000
 local FIRST_BACKOFF, LONGEST_BACKOFF = 500, 60 * 1000
 local ENDED = {succeeded = true, failed = true, skipped = true, cancelled = true}
-
-local function add_job(task, job)
-  task.new_jobs[#task.new_jobs + 1] = job
-end
 
 local function set_status(task, step, status)
   tally(task.state.counts, step.status, -1)
@@ -45,7 +41,7 @@ local function leave_turns(task, id, step)
   if successor then offer(task, successor, read_step(task, successor)) end
 end
 
--- Takes a running or ready step out of every queue, before it changes status.
+-- Takes an unfinished step out of every queue, before it changes status.
 local function withdraw(task, id, step)
   if step.status == 'running' then
     call('ZREM', task.key.leases, id)
@@ -56,6 +52,7 @@ local function withdraw(task, id, step)
   elseif step.status == 'ready' and call('ZREM', task.key.ready, ready_member(id, step)) == 1 then
     tally(task.state.ready, step.role, -1)
   end
+  step.question, step.answer_field = nil, nil
   if step.contested then leave_turns(task, id, step) end
 end
 
@@ -65,10 +62,19 @@ local function revoke(task, id, step)
   withdraw(task, id, step)
 end
 
-local function end_step(task, id, step, status)
+local function is_as_it_stood(step)
+  local standing = step.standing
+  return standing and standing.status == step.status and standing.error == step.error and standing.skipped_for == step.skipped_for
+end
+
+-- `changed` moves only if the outcome differs, so that a redo which comes out the same spreads no further.
+local function end_step(task, id, step, status, has_new_result)
   local state = task.state
   set_status(task, step, status)
-  step.changed = tick(task)
+  if step.serial and status ~= 'succeeded' and status ~= 'cancelled' then retract(task, id, step) end
+  tick(task)
+  if has_new_result or not is_as_it_stood(step) then step.changed = state.clock end
+  step.standing, step.dirty, step.redoing, step.confirmed, step.keeps_notes = nil, nil, nil, nil, nil
   if status == 'failed' and not step.allow_failure then state.failures = state.failures + 1 end
   state.unfolded = state.unfolded + call('ZADD', task.key.unfolded, state.clock, id)
   state.fold_credit = state.fold_credit + 1 + (step.parents or 0)
@@ -80,18 +86,48 @@ local function end_step(task, id, step, status)
   if status ~= 'cancelled' then add_job(task, {kind = 'release', step = id}) end
 end
 
+local function restore(task, id, step)
+  step.error, step.skipped_for = step.standing.error, step.standing.skipped_for
+  end_step(task, id, step, step.standing.status)
+end
+
+local function park(task, id, step, question, answer_field)
+  step.question, step.answer_field = question, answer_field
+  set_status(task, step, 'waiting')
+  emit_detailed(task, 'step.waiting', question, 'step', id)
+end
+
+-- A redo begins a new round: with all its retries, asking its questions anew, and after a correction without old notes.
+local function start_run(task, id, step)
+  if step.standing and not step.redoing then
+    step.redoing, step.failures, step.lost = true, nil, nil
+    if step.standing.status ~= 'failed' then step.error = nil end
+    if not step.keeps_notes then step.notes_from = task.state.notes end
+    tally(step, 'round', 1)
+  end
+  set_status(task, step, 'ready')
+  offer(task, id, step)
+  emit(task, 'step.ready', 'step', id)
+end
+
+local function redo_question(id, step)
+  return cjson.encode("Step '" .. id .. "' is to be redone, but has already acted ('" .. step.last_effect .. "'). Answer yes " ..
+    'to run it with its receipts kept, again to run it and repeat its effects, or no to let its old outcome stand.')
+end
+
 -- Decides about a step whose dependencies have all ended. `hits` counts those that bear on its `when`.
 local function admit(task, id, step)
-  local applies = step.when == 'always' or (step.when == 'failed') == (step.hits ~= nil)
-  if applies then
-    set_status(task, step, 'ready')
-    offer(task, id, step)
-    return emit(task, 'step.ready', 'step', id)
+  local standing = step.standing
+  local skipped_for = standing and not standing.overruled and standing.skipped_for
+  if skipped_for == 'operator' or skipped_for == 'replaced' then return restore(task, id, step) end
+  if step.when ~= 'always' and (step.when == 'failed') ~= (step.hits ~= nil) then
+    step.skipped_for = step.cause and 'failure' or 'when'
+    step.error = step.cause or (step.when and 'not needed: no dependency failed' or 'not needed: a dependency was not needed')
+    return end_step(task, id, step, 'skipped')
   end
-  step.skipped_for = step.cause and 'failure' or 'when'
-  step.error = step.cause or (step.when and 'not needed: no dependency failed' or 'not needed: a dependency was not needed')
-  step.cause = nil
-  end_step(task, id, step, 'skipped')
+  if standing and standing.status ~= 'skipped' and not step.dirty then return restore(task, id, step) end
+  if standing and step.effects and not (step.confirmed or step.redoing) then return park(task, id, step, redo_question(id, step)) end
+  start_run(task, id, step)
 end
 
 local function start_clock(step)

@@ -49,9 +49,9 @@ local function tally(counts, name, by)
   counts[name] = count ~= 0 and count or nil
 end
 
--- The task's logical clock. It counts in twos, to leave room for a correction right after any write.
+-- The task's logical clock. It counts in hundreds, to leave slots for what must go right after a write.
 local function tick(task)
-  task.state.clock = task.state.clock + 2
+  task.state.clock = task.state.clock + 100
   return task.state.clock
 end
 
@@ -74,19 +74,20 @@ local function emit_detailed(task, kind, detail, ...)
 end
 
 local function claimable(task)
-  return task.state.status == 'running' and not task.state.cancelling
+  return task.state.status == 'running' and not task.state.cancelling and not task.state.spreading
 end
 
 -- What only a coordinator's process can do for the task, if anything.
 local function chore_of(state)
-  if state.status == 'promoting' then return 'promote' end
+  if state.status == 'promoting' or state.superseding then return 'promote' end
   if state.ended_at or state.status == 'staging' then return nil end
+  if state.stale_digests then return 'compact' end
   -- `fold_credit` grows when a step ends, and `swept` is where it stood when the last complete sweep began.
   return state.unfolded >= FOLD_THRESHOLD and state.fold_credit ~= state.swept and 'compact' or nil
 end
 
 local function expiry_of(state)
-  if not state.ended_at then return state.abandoned_at end
+  if not state.ended_at or state.jobs > 0 then return state.abandoned_at end
   local retention = state.status == 'failed' and state.retention_if_failed or state.retention
   return state.ended_at + math.max(retention, SHORTEST_RETENTION)
 end

@@ -1,0 +1,167 @@
+"""Checks added steps against a task's plan, and prepares the edit that publishes them.
+
+The edit names the plan's version that it was checked against, so two concurrent edits cannot form a cycle.
+"""
+
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from workmem_dist.errors import InvalidPlan
+from workmem_dist.model.bulky import bulky_of, pack
+from workmem_dist.model.names import check_names
+from workmem_dist.model.plan import MAX_STEPS, Step, check_plan, graph_faults, listed
+from workmem_dist.model.records import ENDED
+from workmem_dist.model.stored import SpecRow, TaskRow
+from workmem_dist.store import plan_rows
+from workmem_dist.store.plan_rows import Job
+from workmem_dist.store.task_store import TaskStore
+
+IDS_IN_A_FAULT = 41
+
+
+@dataclass
+class Additions:
+    """The steps that a planner, or an operator, adds. A planner's redo replaces those that it added before."""
+
+    task: TaskStore
+    planner: str | None = None
+    is_redo: bool = False
+    specs: dict[str, SpecRow] = field(default_factory=dict)
+    before: dict[str, list[str]] = field(default_factory=dict)
+    chunks: dict[str, str] = field(default_factory=dict)
+
+    async def add(self, steps: Iterable[Step], before: Iterable[str]) -> None:
+        """Raises `InvalidPlan`, with every fault, and then adds nothing."""
+        given = list(itertools.islice(steps, MAX_STEPS + 1)) if isinstance(steps, Iterable) else steps
+        plan = check_plan(given, known=await self._known(given))
+        specs, targets = plan_rows.specs_of(plan, self.chunks, self.planner), check_names(before, "before")
+        if repeated := [name for name in specs if name in self.specs]:
+            raise InvalidPlan([f"duplicate step id {name!r}" for name in repeated])
+        grown = {target: self.before.get(target, []) + list(specs) for target in targets}
+        draft = Additions(self.task, self.planner, self.is_redo, self.specs | specs, self.before | grown, self.chunks)
+        await draft._check(await settled_state(self.task))
+        self.specs, self.before = draft.specs, draft.before
+
+    async def edit(self) -> dict[str, Any]:
+        """Checks again, stages what is large, and gives the edit for lua/lib/replan.lua."""
+        state = await settled_state(self.task)
+        specs, stored, joins, dropped = await self._check(state)
+        rows = await self.task.steps(stored.keys() & specs.keys())
+        fresh = {name: spec for name, spec in specs.items() if name not in stored}
+        changed = {
+            name: spec
+            for name, spec in specs.items()
+            if name in stored and (spec != stored[name] or rows[name].skipped_for == "replaced")
+        }
+        first_place = sum(state.counts.values())
+        places = [*(rows[name].place for name in changed), *range(first_place, first_place + len(fresh))]
+        written = changed | fresh
+        states, chunks = plan_rows.states_of(written, places), dict(self.chunks)
+        parents = {name: spec.parents for name, spec in written.items()} | joins
+        targets = {name: replace(stored[name], joined=(*stored[name].joined, *new)) for name, new in joins.items()}
+        existing_parents = {parent for after in parents.values() for parent in after} - written.keys()
+        jobs = [
+            *plan_rows.jobs_for("retire", dropped, step=self.planner),
+            *plan_rows.state_jobs({name: states[name] for name in fresh}),
+            *(
+                {"kind": "replace", "step": name, "row": states[name], "parents": stored[name].parents}
+                for name in changed
+            ),
+            *plan_rows.spec_jobs(written | targets, chunks),
+            *plan_rows.link_jobs(plan_rows.edges(parents)),
+            *plan_rows.link_jobs(f"added\t{self.planner}\t{name}" for name in written if self.planner),
+            *plan_rows.jobs_for("release_each", sorted(existing_parents)),
+            *plan_rows.admit_jobs(states),
+        ]
+        staged = [_staged(job, chunks) for job in jobs]
+        await self.task.upload(chunks)
+        return {
+            "version": state.plan_version,
+            "count": len(fresh),
+            "jobs": staged,
+            "targets": [(name, len(new)) for name, new in joins.items()],
+            "reopens": self.is_redo,
+        }
+
+    async def _known(self, steps: Any) -> list[str]:
+        """The dependencies that exist, and if one does not, enough ids to name in the fault."""
+        plan = [step for step in steps if isinstance(step, Step)] if isinstance(steps, list) else []
+        wanted = {
+            name for step in plan if isinstance(step.after, tuple) for name in step.after if isinstance(name, str)
+        }
+        wanted -= {step.id for step in plan if isinstance(step.id, str)} | self.specs.keys()
+        await settled_state(self.task)
+        known = list(await self.task.fields("steps", sorted(name for name in wanted if name.isprintable())))
+        if len(known) < len(wanted):
+            ((_, page),) = await self.task.read(("HSCAN", "steps", 0, "COUNT", IDS_IN_A_FAULT))
+            known += sorted(page[::2])
+        return [*self.specs, *known]
+
+    async def _check(self, state: TaskRow) -> tuple[dict[str, SpecRow], dict[str, SpecRow], dict[str, Any], list[str]]:
+        """The added specs, the stored ones that they touch, each target's new dependencies, and the steps dropped."""
+        stored = await self.task.specs([*self.specs, *self.before])
+        faults = [
+            f"duplicate step id {name!r}: the task already has that step"
+            for name in self.specs
+            if name in stored and (self.planner is None or stored[name].added_by != self.planner)
+        ]
+        if sum(state.counts.values()) + len(self.specs.keys() - stored.keys()) > MAX_STEPS:
+            faults.append(f"the task would have more steps than the limit of {MAX_STEPS:,}")
+        specs = {
+            name: replace(spec, joined=stored[name].joined) if name in stored else spec
+            for name, spec in self.specs.items()
+        }
+        joins, rows = {}, await self.task.steps(self.before)
+        for target, added in self.before.items():
+            spec = specs.get(target) or stored.get(target)
+            if spec is None:
+                faults.append(f"before names unknown step {target!r}")
+            elif new := _without(added, spec.parents):
+                if target in specs:
+                    specs[target] = replace(spec, joined=spec.joined + new)
+                elif self._can_wait(target, rows[target].status, rows[target].attempts):
+                    joins[target] = new
+                else:
+                    faults.append(f"step {target!r} cannot wait for {listed(new)}: it has already started or ended")
+        if not faults and (self.before or self.is_redo):
+            faults = await self._cycles(specs, joins)
+        if faults:
+            raise InvalidPlan(faults)
+        earlier = await self.task.links("added", self.planner) if self.planner and self.is_redo else []
+        return specs, stored, joins, [name for name in earlier if name not in specs]
+
+    def _can_wait(self, target: str, status: str, attempts: int) -> bool:
+        return target != self.planner and (self.is_redo or status == "blocked" or (status == "ready" and not attempts))
+
+    async def _cycles(self, specs: Mapping[str, SpecRow], joins: Mapping[str, Sequence[str]]) -> list[str]:
+        """Walks up from the added steps. Above an ended step all has ended, so only a redo can find a cycle there."""
+        graph = {name: spec.parents for name, spec in specs.items()}
+        level = {parent for parents in graph.values() for parent in parents} - graph.keys()
+        while level:
+            rows = await self.task.steps(level)
+            above = await self.task.specs(name for name in level if self.is_redo or rows[name].status not in ENDED)
+            graph |= {name: (*(above[name].parents if name in above else ()), *joins.get(name, ())) for name in level}
+            level = {parent for name in level for parent in graph[name]} - graph.keys()
+        return graph_faults(graph)
+
+
+async def settled_state(task: TaskStore) -> TaskRow:
+    """The task's state once no edit or reopening is half done."""
+    while (state := await task.state()).spreading:
+        await task.finish_jobs({"pending": True})
+    return state
+
+
+def _staged(job: Job, chunks: dict[str, str]) -> Job:
+    bulky = bulky_of(pack(msgspec.json.encode(job).decode(), chunks))
+    return {"kind": "staged", "fields": bulky.fields} if bulky else job
+
+
+def _without(names: Sequence[str], unwanted: Iterable[str]) -> tuple[str, ...]:
+    known = set(unwanted)
+    return tuple(name for name in names if name not in known)

@@ -1,0 +1,31 @@
+#!lua
+-- The receipts of `once`. A receipt, in the ledger, is {idempotent, result}; it has no result while the effect is open.
+-- args: tasks, step, token (not for 'resolve'), key, action, idempotent, result
+-- Returns for 'start': {field, found: 'nothing', 'result' or 'unknown'}. Events: effect.started, .recorded, .withdrawn, .resolved
+--include receipts
+return write_to_task(function(task)
+  local step = edit_step(task, args.step)
+  if not step then return refuse('missing', "task '" .. task.id .. "' has no step '" .. args.step .. "'") end
+  local field = 'effect\t' .. args.step .. '\t' .. (step.generation or 0) .. '\t' .. args.key
+  local stored = call('HGET', task.key.ledger, field)
+  local receipt = stored and cjson.decode(stored)
+  if args.action == 'start' then
+    if receipt and (receipt.result or not (args.idempotent and receipt.idempotent)) then
+      return {field = field, found = receipt.result and 'result' or 'unknown'}
+    end
+    if not args.idempotent then step.effects, step.last_effect = (step.effects or 0) + 1, args.key end
+    if not receipt then call('HSET', task.key.ledger, field, cjson.encode({idempotent = args.idempotent})) end
+    emit(task, 'effect.started', 'step', args.step, 'key', args.key)
+    return {field = field, found = 'nothing'}
+  end
+  if not receipt then return refuse('missing', "step '" .. args.step .. "' has begun no effect '" .. args.key .. "'") end
+  if args.result then
+    call('HSET', task.key.ledger, field, cjson.encode({idempotent = receipt.idempotent, result = args.result}))
+  else
+    call('HDEL', task.key.ledger, field)
+    if not receipt.idempotent then tally(step, 'effects', -1) end
+  end
+  if args.action == 'resolve' then step.confirmed = true end
+  local event = args.action == 'resolve' and 'resolved' or args.result and 'recorded' or 'withdrawn'
+  emit(task, 'effect.' .. event, 'step', args.step, 'key', args.key)
+end)

@@ -1,0 +1,109 @@
+"""Turns steps into the jobs that store them; lua/lib/cascade.lua describes each kind."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from workmem_dist.errors import InvalidValue
+from workmem_dist.model.bulky import pack
+from workmem_dist.model.names import MAX_SECONDS, milliseconds
+from workmem_dist.model.plan import MAX_PRIORITY, Step, chain_lengths
+from workmem_dist.model.stored import SpecRow, StepRow
+from workmem_dist.model.values import clean_text, encode
+from workmem_dist.store.task_store import pages
+
+INLINE_PARENTS = 8
+ROWS_A_JOB = 1000
+STEPS_A_JOB = 100
+CHARACTERS_A_CALL = 200_000
+
+Job = dict[str, Any]
+
+
+def specs_of(steps: Iterable[Step], chunks: dict[str, str], added_by: str | None = None) -> dict[str, SpecRow]:
+    specs, faults = {}, []
+    for step in steps:
+        try:
+            stored = (
+                "null" if step.input is None else pack(encode(step.input, f"the input of step {step.id!r}"), chunks)
+            )
+        except InvalidValue as error:
+            faults.append(str(error))
+            continue
+        specs[str.__str__(step.id)] = SpecRow(
+            clean_text(step.instruction),
+            str.__str__(step.role),
+            tuple(dict.fromkeys(map(str.__str__, step.after))),
+            stored,
+            step.retries,
+            step.timeout,
+            step.priority,
+            step.when,
+            step.allow_failure,
+            step.promote,
+            added_by=added_by,
+        )
+    if faults:
+        raise InvalidValue("; ".join(faults))
+    return specs
+
+
+def states_of(specs: Mapping[str, SpecRow], places: Iterable[int]) -> dict[str, StepRow]:
+    chains = chain_lengths({step_id: spec.parents for step_id, spec in specs.items()})
+    return {
+        step_id: StepRow(
+            "blocked",
+            spec.role,
+            # Ranks sort as text: by priority, then the longest chain behind the step, then the plan's order.
+            f"{MAX_PRIORITY - spec.priority:08x}{0xFFFFF - chains[step_id]:05x}{place:05x}",
+            parents=len(spec.parents),
+            inputs="\t".join(spec.parents) if len(spec.parents) <= INLINE_PARENTS else "",
+            waiting=len(spec.parents),
+            retries=spec.retries,
+            timeout=milliseconds(spec.timeout or MAX_SECONDS, "timeout"),
+            when=spec.when,
+            allow_failure=spec.allow_failure,
+            promote=spec.promote,
+        )
+        for (step_id, spec), place in zip(specs.items(), places, strict=False)
+    }
+
+
+def state_jobs(states: Mapping[str, StepRow]) -> Iterator[Job]:
+    return _row_jobs("HSET", "steps", [(name, msgspec.json.encode(state).decode()) for name, state in states.items()])
+
+
+def spec_jobs(specs: Mapping[str, SpecRow], chunks: dict[str, str]) -> Iterator[Job]:
+    rows = [(name, pack(msgspec.json.encode(spec).decode(), chunks)) for name, spec in specs.items()]
+    return _row_jobs("HSET", "specs", rows)
+
+
+def link_jobs(links: Iterable[str]) -> Iterator[Job]:
+    return _row_jobs("ZADD", "links", [("0", link) for link in links])
+
+
+def edges(parents: Mapping[str, Iterable[str]]) -> Iterator[str]:
+    return (f"waits\t{parent}\t{child}" for child, after in parents.items() for parent in after)
+
+
+def admit_jobs(states: Mapping[str, StepRow]) -> Iterator[Job]:
+    """The best first, in case workers start before the last job is done."""
+    return jobs_for(
+        "admit", [name for _, name in sorted((s.rank, name) for name, s in states.items() if not s.waiting)]
+    )
+
+
+def jobs_for(kind: str, steps: Sequence[str], **fields: Any) -> Iterator[Job]:
+    return ({"kind": kind, "steps": page, **fields} for page in pages(steps, STEPS_A_JOB))
+
+
+def _row_jobs(command: str, key: str, rows: Sequence[tuple[str, str]]) -> Iterator[Job]:
+    flat: list[str] = []
+    size = 0
+    for number, row in enumerate(rows, 1):
+        flat += row
+        size += len(row[0]) + len(row[1])
+        if len(flat) == 2 * ROWS_A_JOB or size > CHARACTERS_A_CALL or number == len(rows):
+            yield {"kind": "rows", "command": command, "key": key, "rows": flat}
+            flat, size = [], 0
