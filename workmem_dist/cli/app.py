@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from workmem_dist.cli import control, dev_server, look, plans, serve
+from workmem_dist.cli import control, dev_server, look, plans, serve, tell
 from workmem_dist.cli.terminal import describe, say, show_logs
 
 app = typer.Typer(
@@ -23,6 +23,13 @@ for command in (
     look.events,
     look.context,
     control.cancel,
+    control.pause,
+    control.resume,
+    control.redo,
+    control.skip,
+    tell.answer,
+    tell.correct,
+    tell.resolve,
     dev_server.dev_server,
 ):
     app.command()(command)

@@ -19,7 +19,7 @@ def status(
     url: Url = None,
     namespace: Namespace = None,
 ) -> None:
-    """List the tasks, or show one with its steps and facts."""
+    """List the tasks, or show one with its steps, facts, questions and spending."""
     if task_id is not None and only is not None:
         raise InvalidValue("--status filters the list of tasks, so it does not go with a TASK")
 
@@ -102,6 +102,10 @@ def _show_snapshot(task: Snapshot) -> None:
         show(f"constraint{' (met)' if met else ''}: {text}")
     for reason in task.reasons:
         show(f"waiting: {reason}")
+    if task.spent or task.spend_limit is not None:
+        limit = "" if task.spend_limit is None else f" of {task.spend_limit:,}"
+        show(f"spent: {task.spent:,}{limit} tokens")
+    show_values("questions", {name: step.question for name, step in task.steps.items() if step.question})
     show_values("facts", task.facts)
     if task.steps:
         show()
