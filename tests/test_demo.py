@@ -15,6 +15,7 @@ from support import ROOT, require
 
 # Of the forty that the example generates, these bill for handling that nobody ordered.
 OVERCHARGED = ["INV-1004", "INV-1005", "INV-1010", "INV-1021", "INV-1026"]
+IN_POUNDS = [f"INV-{number}" for number in range(1003, 1041, 5)]
 
 
 def alive(process):
@@ -72,6 +73,11 @@ def check_story(output, unit):
     reruns = dict(re.findall(r"(\S+): running again in process (\d+)", output))
     assert reruns.keys() & held.split(", ")
     assert killed not in reruns.values()
+
+    checks = [f"check-{invoice}" for invoice in IN_POUNDS]
+    assert f"{len({*OVERCHARGED, *IN_POUNDS})} mismatches" in output
+    assert re.search(r"Relied on it: (.+)", output)[1].split(", ") == checks
+    assert re.search(r"Redone: (.+)", output)[1].split(", ") == [*checks, "mismatches"]
 
     report, _, rest = output.partition("Invoices checked: 40\n")
     assert re.findall(r"(INV-\d+) from", report) == OVERCHARGED

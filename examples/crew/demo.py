@@ -1,4 +1,4 @@
-"""Runs the invoice crew across processes, and kills one of them on the way: `make demo`."""
+"""Runs the invoice crew across processes, kills one of them on the way, and corrects a rate: `make demo`."""
 
 import asyncio
 import os
@@ -15,13 +15,14 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress
 from workmem_dist import Outcome, Step, Task, WorkmemError, connect
 from workmem_dist.context.tokens import load_counter
 
-from .invoices import CONSTRAINTS, GOAL, plan, start_audit, start_reconciliation
+from .invoices import CONSTRAINTS, FACTS, GOAL, plan, start_audit, start_reconciliation
 from .ledger import generate
 from .processes import ProcessDied, Processes
 
 WORKERS = [["reader"], ["checker"], ["checker"], ["writer", "auditor"]]
 LEASE_SECONDS = 3
 CHECKS_BEFORE_KILL = 10
+WRONG_FACT, WRONG_RATE = "rate:GBP", "1.71"
 
 console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 
@@ -40,9 +41,12 @@ async def run_demo(processes: Processes) -> None:
 
     async with connect() as memory:
         steps = plan(generate())
-        task = await start_reconciliation(memory, steps)
+        task = await start_reconciliation(memory, steps, FACTS | {WRONG_FACT: WRONG_RATE})
         console.rule(f"Task {task.id}: {GOAL}")
         await follow(task, steps, processes)
+        console.print(f"{len((await task.wait()).results['mismatches'])} mismatches, which is suspiciously many")
+
+        await correct_rate(task, steps)
         outcome = await task.wait()
         console.rule("Mismatches")
         console.print(*outcome.results["mismatches"], f"Invoices checked: {outcome.facts['checked']}", sep="\n")
@@ -80,6 +84,17 @@ async def follow(task: Task, steps: list[Step], processes: Processes) -> None:
                 console.print(f"{event.step_id}: running again in process {pid_of(event.data['worker'])}")
             elif event.type == "step.started" and role == "checker" and done[role] >= CHECKS_BEFORE_KILL:
                 killed = killed or await kill_in_mid_step(task, event.data["worker"], processes)
+
+
+async def correct_rate(task: Task, steps: list[Step]) -> None:
+    """Corrects the mistyped rate in the ended task, and shows which steps ran again."""
+    console.rule(f"Correction: {WRONG_FACT} was typed as {WRONG_RATE}, and is {FACTS[WRONG_FACT]}")
+    last = [event async for event in task.events(follow=False)][-1]
+    correction = await task.correct(WRONG_FACT, FACTS[WRONG_FACT])
+    console.print(f"Relied on it: {', '.join(sorted(correction.relied))}")
+    redone = {str(event.step_id) async for event in task.events(last.id) if event.type == "step.started"}
+    console.print(f"Redone: {', '.join(sorted(redone))}")
+    console.print(f"The other {len(steps) - len(redone)} of {len(steps)} steps stand.", style="bold")
 
 
 async def kill_in_mid_step(task: Task, worker: str, processes: Processes) -> bool:

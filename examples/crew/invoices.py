@@ -1,6 +1,7 @@
 """A crew that reconciles invoices with their orders: `workmem worker examples.crew.invoices:crew`."""
 
 import re
+from collections.abc import Mapping
 from decimal import Decimal
 
 import msgspec
@@ -97,8 +98,8 @@ def plan(purchases: list[Purchase]) -> list[Step]:
     return [*reads, *checks, summary]
 
 
-async def start_reconciliation(memory: Memory, steps: list[Step]) -> Task:
-    return await memory.create_task(GOAL, steps, constraints=CONSTRAINTS, facts=FACTS)
+async def start_reconciliation(memory: Memory, steps: list[Step], facts: Mapping[str, str] = FACTS) -> Task:
+    return await memory.create_task(GOAL, steps, constraints=CONSTRAINTS, facts=facts)
 
 
 async def start_audit(memory: Memory) -> Task:
