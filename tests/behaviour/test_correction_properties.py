@@ -64,7 +64,8 @@ def comparable(outcome):
     return outcome.status, outcome.results, outcome.facts | {"list": sorted(outcome.facts.get("list", []))}
 
 
-@pytest.mark.parametrize("seed", range(SEEDS))
+# The later seeds give plans in which a step first succeeds after its dependants have run.
+@pytest.mark.parametrize("seed", sorted({*range(SEEDS), 26, 116, 138, 219, 386, 438, 489}))
 async def test_corrections_at_any_moment_end_as_a_fresh_run(memory, seed):
     rng = random.Random(seed)
     steps, facts = random_plan(rng), {key: rng.randrange(10) for key in BASE}

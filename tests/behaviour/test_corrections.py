@@ -142,3 +142,16 @@ async def test_a_correction_larger_than_one_batch(memory):
         await task.correct("rate", 3)
         assert (await task.wait(60)).facts["total"] == 352 * 3
     assert {step.attempts for step in (await task.snapshot()).steps.values()} == {2}
+
+
+async def test_updaters_that_all_relied_on_a_value_are_redone_once_each(memory):
+    async def agent(claim):
+        rate = await claim.get("rate")
+        await claim.update("total", lambda total: total + rate, default=0)
+
+    task = await memory.create_task("Chain", [Step(f"s{n}") for n in range(40)], facts={"rate": 1})
+    async with running(crew_of(agent).work(memory)):
+        await task.wait(60)
+        await task.correct("rate", 2)
+        assert (await task.wait(60)).facts["total"] == 80
+    assert {step.attempts for step in (await task.snapshot()).steps.values()} == {2}

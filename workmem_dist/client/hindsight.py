@@ -54,7 +54,7 @@ class Hindsight:
             await self.view(key, await self._task.fact(key))
         slots = self._slots.get(key) or _Slots(*[self._own.get(key, self._serial)] * 2)
         write.slot = slots.blind if write.expect is None else slots.derived
-        write.expect, write.rerun = None, False
+        write.expect = None
 
     async def _folded(self, entries: Sequence[Entry], version: int) -> FactRow:
         start = max((place for place, entry in enumerate(entries) if entry.assigns), default=0)

@@ -86,7 +86,8 @@ class Refs:
         if not (number.isdigit() and (row := await self._field("digests", number))):
             return None
         digest = msgspec.json.decode(row, type=Digest)
-        return "\n".join([digest.text, *digest.members])
+        warning = ["Some of these steps are being redone."] * bool((await self._task.state()).stale_digests)
+        return "\n".join([*warning, digest.text, *digest.members])
 
     async def _facts(self) -> list[str]:
         _, (rows,) = await self._task.hashes("facts")

@@ -62,6 +62,8 @@ class Additions:
         places = [*(rows[name].place for name in changed), *range(first_place, first_place + len(fresh))]
         written = changed | fresh
         states, chunks = plan_rows.states_of(written, places), dict(self.chunks)
+        for row in states.values():
+            row.late = self.is_redo
         parents = {name: spec.parents for name, spec in written.items()} | joins
         targets = {name: replace(stored[name], joined=(*stored[name].joined, *new)) for name, new in joins.items()}
         existing_parents = {parent for after in parents.values() for parent in after} - written.keys()

@@ -55,6 +55,7 @@ class StepRow(Struct, omit_defaults=True):
     when: str = "succeeded"
     allow_failure: bool = False
     promote: bool = False
+    late: bool = False
     attempts: int = 0
     error: str | None = None
     token: str | None = None

@@ -19,13 +19,16 @@ return write_to_task(function(task)
     return {field = field, found = 'nothing'}
   end
   if not receipt then return refuse('missing', "step '" .. args.step .. "' has begun no effect '" .. args.key .. "'") end
+  if receipt.result and not args.result then
+    return refuse('conflict', "effect '" .. args.key .. "' of step '" .. args.step .. "' has a receipt, so it did happen")
+  end
   if args.result then
     call('HSET', task.key.ledger, field, cjson.encode({idempotent = receipt.idempotent, result = args.result}))
   else
     call('HDEL', task.key.ledger, field)
     if not receipt.idempotent then tally(step, 'effects', -1) end
   end
-  if args.action == 'resolve' then step.confirmed = true end
+  step.resolved = args.action == 'resolve' or nil
   local event = args.action == 'resolve' and 'resolved' or args.result and 'recorded' or 'withdrawn'
   emit(task, 'effect.' .. event, 'step', args.step, 'key', args.key)
 end)

@@ -35,18 +35,19 @@ function ACTIONS.answer(task, step)
   if not confirms then call('HSET', task.key.ledger, step.answer_field, args.value) end
   emit_detailed(task, 'step.answered', args.value, 'step', args.step, 'by', args.by or '')
   withdraw(task, args.step, step)
+  step.must_ask = nil
   if confirms and args.choice == 'no' then
-    step.basis = tick(task)
-    return restore(task, args.step, step)
+    step.basis, step.error = tick(task), 'it had acted on what turned out wrong, and an operator declined its redo'
+    if step.standing then return restore(task, args.step, step) end
+    return end_step(task, args.step, step, 'failed')
   end
   if confirms and args.choice == 'again' then step.generation, step.effects = (step.generation or 0) + 1, nil end
-  step.confirmed = step.confirmed or confirms or nil
   start_run(task, args.step, step)
 end
 
 -- write, slot, since
 function ACTIONS.correct(task)
-  local fact = revise(task, args.write.key, args.slot, args.write, {serial = 0, from = args.since})
+  local fact = revise(task, args.write.key, args.slot, args.write, {from = args.since})
   if fact and fact.promote then reopen_task(task) end
 end
 

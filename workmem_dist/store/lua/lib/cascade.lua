@@ -28,14 +28,19 @@ end
 
 -- Whether the way `parent` ended counts against when='succeeded', or in favour of when='failed'.
 local function is_hit(parent, child)
-  if parent.status == 'succeeded' or child.when == 'always' then return false end
+  if parent.status == 'succeeded' or parent.skipped_for == 'replaced' or child.when == 'always' then return false end
   if child.when == 'failed' then return parent.skipped_for ~= 'when' end
   return parent.skipped_for ~= 'operator' and not (parent.status == 'failed' and parent.allow_failure)
 end
 
-local function cause_of(id, parent)
-  if parent.status == 'failed' then return "step '" .. id .. "' failed: " .. parent.error end
-  return parent.skipped_for == 'failure' and parent.error or nil
+-- A step is `late` if it first succeeded after steps that depend on it had run. Their serials then move behind it.
+local function keep_behind(task, parent, child)
+  local floor = parent.serial or parent.floor or 0
+  if not child.serial then
+    child.late, child.floor = true, math.max(child.floor or 0, floor)
+  elseif floor > child.serial then
+    child.late, child.serial = true, tick(task)
+  end
 end
 
 -- Tells its dependants that a step has ended: {step}.
@@ -51,10 +56,9 @@ function JOBS.release(task, job)
     tally(child, 'waiting', -1)
     if hit then
       tally(child, 'hits', 1)
-      local cause = not child.when and not child.cause and cause_of(job.step, parent)
-      if cause then child.cause, child.caused_by = cause, job.step end
+      if not child.when and parent.skipped_for ~= 'when' then link(task, 'cause\t' .. id .. '\t' .. job.step) end
     end
-    if child.serial and (parent.serial or 0) > child.serial then child.serial = tick(task) end
+    if parent.late then keep_behind(task, parent, child) end
     if child.basis and parent.changed > child.basis and not ENDED[child.status] then invalidate(task, id, child) end
     if not child.waiting and child.status == 'blocked' then admit(task, id, child) end
   end
@@ -79,9 +83,10 @@ function JOBS.reopen(task, job)
       unlink(task, kind .. edge)
       link(task, 'waits' .. edge)
       tally(child, 'waiting', 1)
-      if kind == 'hit' then tally(child, 'hits', -1) end
-      if child.caused_by == job.step then child.cause, child.caused_by = child.hits and 'a dependency failed', nil end
-      if not child.hits then child.cause = nil end
+      if kind == 'hit' then
+        tally(child, 'hits', -1)
+        unlink(task, 'cause\t' .. id .. '\t' .. job.step)
+      end
       if not task.state.cancelling then block(task, id, child) end
     end
     budget = budget - 2 * #children - 0.5
@@ -99,7 +104,8 @@ function JOBS.invalidate(task, job)
     if tonumber(slot) >= job.to or task.state.cancelling then return true end
     local step = read_step(task, id)
     -- A running step's own reads are checked when it commits.
-    if tonumber(version) < job.version and (step.serial or NEVER) > job.serial and step.status ~= 'running' then
+    local follows = (step.serial or NEVER) > job.serial or (job.late and step.waiting)
+    if tonumber(version) < job.version and follows and step.status ~= 'running' then
       invalidate_and_admit(task, id, edit_step(task, id))
     end
     budget = budget - 2
@@ -114,11 +120,12 @@ function JOBS.replace(task, job)
   invalidate(task, job.step, step)
   for _, parent in ipairs(job.parents) do
     for _, kind in ipairs({'waits', 'hit', 'clear'}) do unlink(task, kind .. '\t' .. parent .. '\t' .. job.step) end
+    unlink(task, 'cause\t' .. job.step .. '\t' .. parent)
   end
   for field in ('role rank parents inputs waiting retries timeout when allow_failure promote'):gmatch('%S+') do
     step[field] = job.row[field]
   end
-  step.hits, step.cause, step.caused_by = nil, nil, nil
+  step.hits = nil
   if step.standing then step.standing.overruled = true end
   budget = budget - 2 - #job.parents / 2
   return true

@@ -78,10 +78,11 @@ local function value_after(task, key, fact, value, old, write)
 end
 
 -- Reads made before `version`, of slots from `from` up to `to`, are void for steps that come after `serial`.
-local function void_reads(task, key, version, from, to, serial)
+-- A `late` write is by a step that has moved behind its own dependants, so it voids those of waiting steps too.
+local function void_reads(task, key, version, from, to, serial, late)
   task.state.revised = true
-  link(task, string.format('revised\t%s\t%012d\t%d\t%.0f\t%d', key, version, from, to, serial))
-  add_urgent_job(task, {kind = 'invalidate', key = key, version = version, from = from, to = to, serial = serial})
+  link(task, string.format('revised\t%s\t%012d\t%d\t%.0f\t%d', key, version, from, to, late and 0 or serial))
+  add_urgent_job(task, {kind = 'invalidate', key = key, version = version, from = from, to = to, serial = serial, late = late})
 end
 
 -- A read is [key, slot, version].
@@ -93,7 +94,7 @@ local function is_void(task, read, serial)
   return false
 end
 
--- Puts `write` in the slot, or empties it. `by` is {author, serial}, and may widen the void reads with `from`.
+-- Puts `write` in the slot, or empties it. `by` is {author, late} for a step, and {from} for a correction.
 local function revise(task, key, slot, write, by)
   local fact, value = load_fact(task, key)
   local old, in_effect = entry_at(task, key, slot), slot >= fact.base
@@ -114,7 +115,7 @@ local function revise(task, key, slot, write, by)
   store_fact(task, key, fact, value)
   local previous = not old and entries_before(task, key, slot, 1)[1]
   local from = by.from or (old and slot) or (previous and previous.slot) or 0
-  void_reads(task, key, fact.version, from, in_effect and NEVER or next_assignment(task, key, slot), by.serial)
+  void_reads(task, key, fact.version, from, in_effect and NEVER or next_assignment(task, key, slot), by.author and slot or 0, by.late)
   emit(task, 'fact.written', 'step', by.author or '', 'key', key, 'op', write and write.op or 'retract', 'version', fact.version)
   return fact
 end

@@ -42,7 +42,7 @@ local function invalidate(task, id, step)
     emit(task, 'step.blocked', 'step', id)
   end
   block(task, id, step)
-  step.dirty = true
+  step.dirty, step.must_ask = true, step.effects and not step.resolved or nil
 end
 
 local function invalidate_and_admit(task, id, step)

@@ -16,7 +16,7 @@ local function objection(task, id, step, report)
   for _, write in ipairs(report.writes or {}) do
     local fact, value = load_fact(task, write.key)
     local taken = write.slot and entry_at(task, write.key, write.slot)
-    if (taken and taken.author ~= id) or (write.rerun and (is_outdated(fact, write) or must_yield(task, step, write.key))) then
+    if (taken and taken.author ~= id) or (write.rerun and not write.slot and (is_outdated(fact, write) or must_yield(task, step, write.key))) then
       return 'conflict', write.key
     end
     stale = stale or is_outdated(fact, write)
@@ -29,11 +29,18 @@ end
 
 local function commit_writes(task, id, step, report)
   local slot, slots = tick(task), {}
-  for _, write in ipairs(report.writes or {}) do slots[write.key] = write.slot or slot end
+  step.updates = nil
+  for _, write in ipairs(report.writes or {}) do
+    slots[write.key] = write.slot or slot
+    if write.op == 'update' or write.rerun then step.updates = write.key end
+  end
   if step.serial then retract_writes(task, id, step, slots) end
   for _, write in ipairs(report.writes or {}) do
     if write.slot then
-      revise(task, write.key, write.slot, write, {author = id, serial = step.serial})
+      revise(task, write.key, write.slot, write, {author = id, late = step.late})
+    elseif step.late then
+      local from = load_fact(task, write.key).base
+      void_reads(task, write.key, write_fact(task, write, slot, id).version, from, slot, slot, true)
     else
       write_fact(task, write, slot, id)
     end
@@ -48,7 +55,7 @@ function SETTLE.complete(task, id, step, report)
   if verdict == 'conflict' then
     withdraw(task, id, step)
     set_status(task, step, 'ready')
-    join_turns(task, id, step, detail)
+    join_turns(task, id, step, detail, tick(task))
     emit(task, 'step.conflicted', 'step', id, 'key', detail)
   end
   if verdict then return verdict .. ' ' .. (detail or '') end

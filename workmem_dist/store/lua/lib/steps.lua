@@ -2,6 +2,7 @@
 --include traces
 local DEFAULT_RETRIES, DEFAULT_TIMEOUT = 2, 1800 * 1000
 local FIRST_BACKOFF, LONGEST_BACKOFF = 500, 60 * 1000
+local LONGEST_STREAK = 100  -- redos of one step since an operator last stepped in
 local ENDED = {succeeded = true, failed = true, skipped = true, cancelled = true}
 
 local function set_status(task, step, status)
@@ -20,16 +21,24 @@ local function offer(task, id, step)
   tally(task.state.ready, step.role, 1)
 end
 
--- Steps that lost a race for a fact run again one at a time, in the order in which they lost.
+-- Steps that lost a race for a fact run again one at a time, in the order in which they lost. So do redone
+-- updaters, in their old order: run side by side, each would have to run again for every one before it.
 local function first_in_turn(task, key)
   local first = members(task.key.links, 'turn\t' .. key, 1)[1]
   return first and first:match('\t(.*)')
 end
 
-local function join_turns(task, id, step, key)
-  step.contested, step.turn = key, string.format('%012d', tick(task))
+local function retract_offer(task, id, step)
+  if call('ZREM', task.key.ready, ready_member(id, step)) == 1 then tally(task.state.ready, step.role, -1) end
+end
+
+local function join_turns(task, id, step, key, turn)
+  local displaced = first_in_turn(task, key)
+  step.contested, step.turn = key, string.format('%012d', turn)
   link(task, 'turn\t' .. key .. '\t' .. step.turn .. '\t' .. id)
-  if first_in_turn(task, key) == id then offer(task, id, step) end
+  if first_in_turn(task, key) ~= id then return end
+  if displaced then retract_offer(task, displaced, read_step(task, displaced)) end
+  offer(task, id, step)
 end
 
 local function leave_turns(task, id, step)
@@ -38,7 +47,7 @@ local function leave_turns(task, id, step)
   unlink(task, 'turn\t' .. key .. '\t' .. step.turn .. '\t' .. id)
   step.contested, step.turn = nil, nil
   local successor = was_first and first_in_turn(task, key)
-  if successor then offer(task, successor, read_step(task, successor)) end
+  if successor and read_step(task, successor).status == 'ready' then offer(task, successor, read_step(task, successor)) end
 end
 
 -- Takes an unfinished step out of every queue, before it changes status.
@@ -49,8 +58,8 @@ local function withdraw(task, id, step)
   elseif step.retry_at then
     call('ZREM', task.key.backoffs, id)
     step.retry_at = nil
-  elseif step.status == 'ready' and call('ZREM', task.key.ready, ready_member(id, step)) == 1 then
-    tally(task.state.ready, step.role, -1)
+  elseif step.status == 'ready' then
+    retract_offer(task, id, step)
   end
   step.question, step.answer_field = nil, nil
   if step.contested then leave_turns(task, id, step) end
@@ -74,7 +83,7 @@ local function end_step(task, id, step, status, has_new_result)
   if step.serial and status ~= 'succeeded' and status ~= 'cancelled' then retract(task, id, step) end
   tick(task)
   if has_new_result or not is_as_it_stood(step) then step.changed = state.clock end
-  step.standing, step.dirty, step.redoing, step.confirmed, step.keeps_notes = nil, nil, nil, nil, nil
+  step.standing, step.dirty, step.redoing, step.resolved, step.keeps_notes = nil, nil, nil, nil, nil
   if status == 'failed' and not step.allow_failure then state.failures = state.failures + 1 end
   state.unfolded = state.unfolded + call('ZADD', task.key.unfolded, state.clock, id)
   state.fold_credit = state.fold_credit + 1 + (step.parents or 0)
@@ -103,10 +112,11 @@ local function start_run(task, id, step)
     step.redoing, step.failures, step.lost = true, nil, nil
     if step.standing.status ~= 'failed' then step.error = nil end
     if not step.keeps_notes then step.notes_from = task.state.notes end
+    if not step.serial then step.late = true end
     tally(step, 'round', 1)
   end
   set_status(task, step, 'ready')
-  offer(task, id, step)
+  if step.serial and step.updates then join_turns(task, id, step, step.updates, step.serial) else offer(task, id, step) end
   emit(task, 'step.ready', 'step', id)
 end
 
@@ -115,18 +125,32 @@ local function redo_question(id, step)
     'to run it with its receipts kept, again to run it and repeat its effects, or no to let its old outcome stand.')
 end
 
+local function failure_behind(task, id)
+  local parent_id = members(task.key.links, 'cause\t' .. id, 1)[1]
+  local parent = parent_id and read_step(task, parent_id)
+  return parent and (parent.status == 'failed' and "step '" .. parent_id .. "' failed: " .. parent.error or parent.error)
+end
+
 -- Decides about a step whose dependencies have all ended. `hits` counts those that bear on its `when`.
 local function admit(task, id, step)
   local standing = step.standing
   local skipped_for = standing and not standing.overruled and standing.skipped_for
   if skipped_for == 'operator' or skipped_for == 'replaced' then return restore(task, id, step) end
   if step.when ~= 'always' and (step.when == 'failed') ~= (step.hits ~= nil) then
-    step.skipped_for = step.cause and 'failure' or 'when'
-    step.error = step.cause or (step.when and 'not needed: no dependency failed' or 'not needed: a dependency was not needed')
+    local cause = failure_behind(task, id)
+    step.skipped_for = cause and 'failure' or 'when'
+    step.error = cause or (step.when and 'not needed: no dependency failed' or 'not needed: a dependency was not needed')
     return end_step(task, id, step, 'skipped')
   end
   if standing and standing.status ~= 'skipped' and not step.dirty then return restore(task, id, step) end
-  if standing and step.effects and not (step.confirmed or step.redoing) then return park(task, id, step, redo_question(id, step)) end
+  if step.must_ask and step.effects then return park(task, id, step, redo_question(id, step)) end
+  if standing and not step.redoing then
+    step.streak, step.streak_since = step.streak_since == task.state.steers and (step.streak or 0) + 1 or 1, task.state.steers
+    if step.streak > LONGEST_STREAK then
+      step.error = 'redone ' .. LONGEST_STREAK .. ' times without settling: steps keep changing facts that each other read'
+      return end_step(task, id, step, 'failed')
+    end
+  end
   start_run(task, id, step)
 end
 

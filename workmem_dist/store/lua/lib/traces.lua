@@ -24,7 +24,7 @@ end
 -- Takes back the step's earlier writes, but for those in the slots that `kept` gives by key.
 local function retract_writes(task, id, step, kept)
   for key, slot in pairs(load_trace(task, id, step).writes or {}) do
-    if kept[key] ~= slot then revise(task, key, slot, nil, {author = id, serial = step.serial}) end
+    if kept[key] ~= slot then revise(task, key, slot, nil, {author = id}) end
   end
 end
 
@@ -36,7 +36,7 @@ local function replace_result(task, id, step, result)
   if old then
     tally(step, 'earlier', 1)
     call('HSET', task.key.ledger, 'result\t' .. id .. '\t' .. step.earlier, old)
-    void_reads(task, RESULT .. id, tick(task), 0, NEVER, step.serial)
+    void_reads(task, RESULT .. id, tick(task), 0, NEVER, step.serial, step.late)
   end
   return true
 end
