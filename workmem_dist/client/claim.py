@@ -9,7 +9,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import cached_property
 from typing import Any, NoReturn
 
-from workmem_dist.client.effects import perform_once
+from workmem_dist.client.effects import Overtaken, perform_once
 from workmem_dist.client.hindsight import Hindsight
 from workmem_dist.client.material import Standpoint
 from workmem_dist.client.replanning import Additions
@@ -41,6 +41,7 @@ class Claim(View):
     _input: str
     # What ends the handler once its step is parked.
     _parked: type[BaseException] = LeaseLost
+    _gave_up = False
 
     def __init__(self, services: Services, grant: Grant, send: Send, deps: Any = None) -> None:
         self.task_id = grant.task.id
@@ -134,7 +135,6 @@ class Claim(View):
             return await self._task.value(answers[field])
         report = self._report("ask")
         report.question, report.answer_field = await self._task.stored(encoded), field
-        report.reads = self._facts.reads()
         await self._park(report, "waits for an answer")
 
     async def once(self, key: str, fn: Callable[[str], Any], *, idempotent: bool = False) -> Any:
@@ -145,7 +145,9 @@ class Claim(View):
         """
         self._check_open()
         async with self._locks[f"effect {check_name(key, 'key')}"]:
-            return await perform_once(self._task, self._credentials(), key, fn, bool(idempotent))
+            with suppress(Overtaken):
+                return await perform_once(self._task, self._credentials(), key, fn, bool(idempotent), self._facts.reads)
+        await self._park(self._report("release"), "will run again, as a value that it read was corrected")
 
     @asynccontextmanager
     async def spend(self, tokens: int) -> AsyncIterator[Spent]:
@@ -159,8 +161,10 @@ class Claim(View):
         finally:
             if spent.actual not in (None, tokens):
                 actual = check_tokens(spent.actual, "actual")
+                # An attempt that gave its step up, unlike one that lost it, may still settle.
+                who = {"step": self._grant.step} if self._gave_up else self._credentials()
                 with suppress(LeaseLost):
-                    await self._task.write("spend", tokens=actual, reserved=tokens, **self._credentials())
+                    await self._task.write("spend", tokens=actual, reserved=tokens, **who)
 
     async def complete(self, result: Any = None) -> None:
         """Commits the result with the staged changes.
@@ -219,6 +223,8 @@ class Claim(View):
         return Counter()
 
     async def _park(self, report: Report, why: str) -> NoReturn:
+        report.reads = self._facts.reads()
+        self._gave_up = True
         with suppress(Conflict, LeaseLost):
             self._settle(report.kind, await self._send(report))
         raise self._parked(f"step {self._grant.step!r} of task {self.task_id!r} {why}")

@@ -103,10 +103,14 @@ function JOBS.invalidate(task, job)
     local slot, version, id = read:match('^(%d+)\t(%d+)\t(.*)$')
     if tonumber(slot) >= job.to or task.state.cancelling then return true end
     local step = read_step(task, id)
-    -- A running step's own reads are checked when it commits.
+    -- A running step's own reads are checked when it commits, but not those behind an earlier attempt's effect.
     local follows = (step.serial or NEVER) > job.serial or (job.late and step.waiting)
-    if tonumber(version) < job.version and follows and step.status ~= 'running' then
-      invalidate_and_admit(task, id, edit_step(task, id))
+    if tonumber(version) < job.version and follows then
+      if step.status ~= 'running' then
+        invalidate_and_admit(task, id, edit_step(task, id))
+      elseif version:match('^0%d') then
+        edit_step(task, id).overtaken = true
+      end
     end
     budget = budget - 2
   end

@@ -42,7 +42,8 @@ local function invalidate(task, id, step)
     emit(task, 'step.blocked', 'step', id)
   end
   block(task, id, step)
-  step.dirty, step.must_ask = true, step.effects and not step.resolved or nil
+  step.dirty, step.must_ask, step.overtaken = true, step.effects and true, nil
+  tally(step, 'round', 1)
 end
 
 local function invalidate_and_admit(task, id, step)
@@ -59,8 +60,10 @@ local function send_back(task, request, by)
     link(task, string.format('feedback\t%s\t%012d', id, task.state.notes))
   end
   emit(task, 'step.sent_back', 'step', id, 'by', by or '')
+  local just_resolved = step.status == 'failed' and step.resolved
   invalidate_and_admit(task, id, step)
   step.keeps_notes = true
+  if just_resolved then step.must_ask = nil end
   if step.standing then step.standing.overruled = true end
 end
 

@@ -126,11 +126,13 @@ local function settle(report)
   end
   local step = edit_step(task, report.step)
   task.served[step.role] = true
+  local void = step.overtaken and 'a fact behind its effect'
   for _, read in ipairs(task.state.revised and report.reads or {}) do
-    if is_void(task, read, step.serial) then
-      invalidate_and_admit(task, report.step, step)
-      return 'conflict ' .. read[1]:gsub(RESULT, '')
-    end
+    void = void or (is_void(task, read, step.serial) and read[1]:gsub(RESULT, ''))
+  end
+  if void then
+    invalidate_and_admit(task, report.step, step)
+    return 'conflict ' .. void
   end
   local outcome = SETTLE[report.kind](task, report.step, step, report)
   if step.waiting then block(task, report.step, step) end

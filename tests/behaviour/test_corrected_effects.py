@@ -1,0 +1,82 @@
+"""A correction never leaves an effect, or an approval, standing on the wrong value unasked."""
+
+import pytest
+from driving import claimed, statuses
+
+from workmem_dist import Conflict, EffectUnknown, LeaseLost, Retry, Step
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture
+async def task(memory):
+    return await memory.create_task("Pay", [Step("pay")], facts={"amount": 1}, spend_limit=5000)
+
+
+async def charge(claim):
+    return await claim.once("charge", lambda _: claim.get("amount"))
+
+
+async def test_an_effect_of_an_attempt_that_is_to_be_retried(memory, task):
+    claim = await claimed(memory)
+    await charge(claim)
+    await claim.fail(Retry(after=60))
+    assert (await task.correct("amount", 2)).relied == ["pay"]
+    assert await statuses(task) == {"pay": "waiting"}
+
+
+async def test_an_effect_whose_receipt_the_running_attempt_was_given(memory, task):
+    first = await claimed(memory)
+    await charge(first)
+    await first.release()
+    second = await claimed(memory)
+    assert await charge(second) == 1
+    await task.correct("amount", 2)
+    with pytest.raises(Conflict):
+        await second.complete()
+    assert await statuses(task) == {"pay": "waiting"}
+
+
+async def test_no_effect_begins_on_a_value_that_is_already_corrected(memory, task):
+    claim, calls = await claimed(memory), []
+    await claim.get("amount")
+    await task.correct("amount", 2)
+    with pytest.raises(LeaseLost):
+        await claim.once("charge", calls.append)
+    assert (calls, await statuses(task)) == ([], {"pay": "ready"})
+
+
+async def test_resolving_one_effect_does_not_waive_the_question_about_another(memory, task):
+    claim = await claimed(memory)
+    await charge(claim)
+    with pytest.raises(ZeroDivisionError):
+        await claim.once("mail", lambda _: 1 / 0)
+    await claim.fail(EffectUnknown("mail"))
+    await task.resolve("pay", "mail", "sent")
+    await task.correct("amount", 2)
+    assert await statuses(task) == {"pay": "waiting"}
+
+
+async def test_an_approval_does_not_outlive_the_value_that_it_was_for(memory, task):
+    async def run_until_it_asks():
+        claim = await claimed(memory)
+        await claim.get("amount")
+        with pytest.raises(LeaseLost):
+            await claim.ask("Approve?")
+            await claim.ask("Which account?")
+        return (await task.snapshot()).steps["pay"].question
+
+    await run_until_it_asks()
+    await task.answer("pay", True)
+    assert await run_until_it_asks() == "Which account?"
+    await task.correct("amount", 999)
+    assert await run_until_it_asks() == "Approve?"
+
+
+async def test_a_step_that_parks_inside_a_reservation_settles_it(memory, task):
+    claim = await claimed(memory)
+    with pytest.raises(LeaseLost):
+        async with claim.spend(1000) as spent:
+            spent.actual = 10
+            await claim.ask("Go on?")
+    assert (await task.snapshot()).spent == 10
