@@ -3,17 +3,20 @@
 from pathlib import Path
 
 from workmem_dist.errors import InvalidValue
-from workmem_dist.longterm.protocol import LongTermStore
+from workmem_dist.longterm.protocol import LongTermSetting, LongTermStore
 from workmem_dist.longterm.redis_store import RedisStore
 from workmem_dist.store.keys import Keys
 from workmem_dist.store.server import Server
 
 _SQLITE = "sqlite:///"
+_POSTGRES = ("postgresql://", "postgres://")
 _DEFAULT_FILE = ".workmem/long-term.db"
 
 
-def open_store(setting: str | None, server: Server, keys: Keys, namespace: str) -> LongTermStore:
+def open_store(setting: str | LongTermSetting | None, server: Server, keys: Keys, namespace: str) -> LongTermStore:
     """The store that `setting` chooses. Nothing is read or written until its first use."""
+    if chosen := _as_object(setting):
+        return chosen.bind(namespace)
     path = _sqlite_path(setting, server)
     if path is None:
         return RedisStore(server, keys)
@@ -22,13 +25,25 @@ def open_store(setting: str | None, server: Server, keys: Keys, namespace: str) 
     return SqliteStore(path, namespace)
 
 
-def store_name(setting: str | None, server: Server) -> str:
-    """The store's identity: free of passwords, and itself a setting that chooses the same store."""
+def store_name(setting: str | LongTermSetting | None, server: Server) -> str:
+    """The store's identity: free of passwords. For Redis and SQLite it is itself a setting that chooses the store."""
+    if chosen := _as_object(setting):
+        return chosen.name
     path = _sqlite_path(setting, server)
     return "redis" if path is None else _SQLITE + path.as_posix().removeprefix("/")
 
 
-def _sqlite_path(setting: str | None, server: Server) -> Path | None:
+def _as_object(setting: object) -> LongTermSetting | None:
+    if not (isinstance(setting, str) and setting.startswith(_POSTGRES)):
+        return setting if isinstance(setting, LongTermSetting) else None
+    try:
+        from workmem_dist.longterm.postgres import PostgresStore
+    except ImportError as error:
+        raise InvalidValue(f'a PostgreSQL store needs `pip install "workmem-dist[postgres]"`: {error}') from None
+    return PostgresStore(setting)
+
+
+def _sqlite_path(setting: object, server: Server) -> Path | None:
     if setting is None:
         return Path(_DEFAULT_FILE).resolve() if server.address.in_process else None
     if setting == "redis":
@@ -37,4 +52,7 @@ def _sqlite_path(setting: str | None, server: Server) -> Path | None:
         path = Path(setting.removeprefix(_SQLITE))
         if path.name:
             return (path if path.is_absolute() else "/" / path).resolve()
-    raise InvalidValue('the long-term store must be "redis" (the same server) or "sqlite:///ABSOLUTE/PATH"')
+    raise InvalidValue(
+        'the long-term store must be "redis" (the same server), "sqlite:///ABSOLUTE/PATH", "postgresql://..."'
+        " or an object with `name` and `bind(namespace)`"
+    )

@@ -1,7 +1,7 @@
 """Long-term memory in the same Redis, without modules. lua/long_term_add.lua says what each key holds."""
 
 import heapq
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 
 from anyio import to_thread
 
@@ -9,33 +9,43 @@ from workmem_dist.longterm import redis_index
 from workmem_dist.longterm.entries import Entry, digest, to_entries, to_records
 from workmem_dist.longterm.protocol import Origin
 from workmem_dist.longterm.ranking import SPARE_HITS, Hit, choose
+from workmem_dist.longterm.strict import search_strictly
 from workmem_dist.model.records import Record
 from workmem_dist.model.terms import query_terms
 from workmem_dist.store.keys import Keys
 from workmem_dist.store.server import Server
 
-_SCOPE_KEYS = ("totals", "ids", "records", "bodies", "versions", "origins", "index", "vouchers", "fences")
+_SCOPE_KEYS = ("totals", "ids", "records", "bodies", "versions", "origins", "index", "vouchers", "fences", "standing")
 # A body travels in parts and a shortlist in batches, so that no call holds Redis for long.
 _PART_CHARACTERS = 2**18
-_SHORTLIST_BATCH = 32
+_SHORTLIST_BATCH = _EXPORT_PAGE = 32
 
 
 class RedisStore:
     def __init__(self, server: Server, keys: Keys) -> None:
         self._server = server
         self._keys = keys
+        self._scopes = f"{keys.prefix}long-term:scopes"
 
     async def add(self, records: Mapping[str, Record], origin: Origin | None = None) -> None:
-        for entry in await to_thread.run_sync(to_entries, records, origin):
-            await self._add(entry)
+        entries = await to_thread.run_sync(to_entries, records, origin)
+        scopes = {entry.scope for entry in entries}
+        for scope in scopes:
+            await self._server.call(self._scopes, "SADD", self._scopes, scope)
+        for entry in entries:
+            while not await self._add(entry):
+                pass
+        for scope in scopes:
+            await self._relist(scope)
 
     async def supersede(self, scope: str, origin: Origin) -> None:
-        keys = [self._keys.long_term(scope) + key for key in _SCOPE_KEYS]
         arguments = {"handle": digest(origin.handle), "epoch": f"{origin.epoch:012}"}
-        while await self._server.run("long_term_supersede", keys, arguments):
+        while await self._server.run("long_term_supersede", self._keys_of(scope), arguments):
             pass
 
-    async def search(self, query: str, scopes: Sequence[str], limit: int) -> list[Record]:
+    async def search(self, query: str, scopes: Sequence[str], limit: int, *, strict: bool = False) -> list[Record]:
+        if strict:
+            return await search_strictly(self, query, scopes, limit)
         terms = query_terms(query)
         if not terms or limit < 1:
             return []
@@ -49,10 +59,53 @@ class RedisStore:
         bodies = [await self._read(hit.scope, *places[hit]) for hit in choose(places, limit)]
         return await to_thread.run_sync(to_records, [body for body in bodies if body])
 
+    async def forget(self, scope: str, key: str | None = None) -> int:
+        arguments = {} if key is None else {"key": digest(key)}
+        total, more = 0, True
+        while more:
+            erased, more = await self._server.run("long_term_forget", self._keys_of(scope), arguments)
+            total += erased
+        await self._relist(scope)
+        return total
+
+    async def export(self, scope: str | None = None) -> AsyncIterator[Record]:
+        for name in await self._listed_scopes() if scope is None else [scope]:
+            prefix, after = self._keys.long_term(name), "-"
+            versions, records = prefix + "versions", prefix + "records"
+            while page := await self._server.call(
+                versions, "ZRANGEBYLEX", versions, after, "+", "LIMIT", 0, _EXPORT_PAGE
+            ):
+                after = f"({page[-1]}"
+                numbers = [version.split(" ")[2] for version in page]
+                for summary in filter(None, await self._server.call(records, "HMGET", records, *numbers)):
+                    _key, _at, body, parts, _rest = summary.split(" ", 4)
+                    if text := await self._read(name, body, int(parts)):
+                        yield to_records([text])[0]
+
     async def close(self) -> None:
         """The connections belong to the server."""
 
-    async def _add(self, entry: Entry) -> None:
+    def _keys_of(self, scope: str) -> list[str]:
+        return [self._keys.long_term(scope) + key for key in _SCOPE_KEYS]
+
+    async def _listed_scopes(self) -> list[str]:
+        scopes, cursor = set(), None
+        while cursor != "0":
+            cursor, page = await self._server.call(self._scopes, "SSCAN", self._scopes, cursor or 0, "COUNT", 500)
+            scopes.update(page)
+        return sorted(scopes)
+
+    async def _relist(self, scope: str) -> None:
+        """The list is in another cluster slot than the scope, so a removal looks again for a racing add."""
+        records = self._keys.long_term(scope) + "records"
+        if not await self._server.call(records, "EXISTS", records):
+            await self._server.call(self._scopes, "SREM", self._scopes, scope)
+            if not await self._server.call(records, "EXISTS", records):
+                return
+        await self._server.call(self._scopes, "SADD", self._scopes, scope)
+
+    async def _add(self, entry: Entry) -> bool:
+        """False if a `forget` took the parts before they were published."""
         prefix = self._keys.long_term(entry.scope)
         bodies, name = prefix + "bodies", digest(entry.id + entry.body)
         starts = range(0, len(entry.body), _PART_CHARACTERS)
@@ -71,8 +124,8 @@ class RedisStore:
             "length": len(entry.terms),
             "postings": redis_index.postings(entry.terms),
         }
-        keys = [prefix + key for key in _SCOPE_KEYS]
-        await self._server.run("long_term_add", keys, arguments, entry.body[:_PART_CHARACTERS])
+        keys = self._keys_of(entry.scope)
+        return bool(await self._server.run("long_term_add", keys, arguments, entry.body[:_PART_CHARACTERS]))
 
     async def _shortlist(
         self, scope: str, scores: Mapping[str, float], terms: frozenset[str], size: int

@@ -1,7 +1,7 @@
 """Long-term memory in a SQLite file, which any number of namespaces and processes may share."""
 
 import sqlite3
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -11,19 +11,24 @@ from workmem_dist.errors import Unavailable
 from workmem_dist.longterm.entries import Entry, digest, to_entries, to_records
 from workmem_dist.longterm.protocol import Origin
 from workmem_dist.longterm.ranking import SPARE_HITS, Hit, choose
+from workmem_dist.longterm.strict import search_strictly
 from workmem_dist.model.records import Record
 from workmem_dist.model.terms import query_terms
 
 SCHEMA_VERSION = 1
 _APPLICATION_ID = int.from_bytes(b"wkmm")
 _BUSY_SECONDS = 15
+# What one transaction erases, and rewrites of the index, before other writers get their turn.
+_FORGET_BATCH, _MERGE_PAGES = 500, 500
+_PAGE_CHARACTERS = 2**18
 _SCHEMA = (
-    "CREATE TABLE scopes (id INTEGER PRIMARY KEY, namespace TEXT NOT NULL, name TEXT NOT NULL,"
+    "CREATE TABLE scopes (id INTEGER PRIMARY KEY AUTOINCREMENT, namespace TEXT NOT NULL, name TEXT NOT NULL,"
     " UNIQUE (namespace, name))",
     "CREATE TABLE records (number INTEGER PRIMARY KEY AUTOINCREMENT, scope INTEGER NOT NULL, key TEXT NOT NULL,"
     " at INTEGER NOT NULL, value TEXT NOT NULL, body TEXT NOT NULL)",
     "CREATE INDEX versions ON records (scope, key, at)",
     # Every id ever added, with the record that stands for it: its own, or one that had the same value.
+    # A promoted id outlives a forgotten record, with number 0.
     "CREATE TABLE ids (scope INTEGER, id TEXT, handle TEXT NOT NULL, epoch INTEGER NOT NULL,"
     " number INTEGER NOT NULL, PRIMARY KEY (scope, id)) WITHOUT ROWID",
     "CREATE INDEX origins ON ids (scope, handle, epoch)",
@@ -69,8 +74,29 @@ class SqliteStore:
     async def supersede(self, scope: str, origin: Origin) -> None:
         await to_thread.run_sync(self._supersede, scope, origin)
 
-    async def search(self, query: str, scopes: Sequence[str], limit: int) -> list[Record]:
+    async def search(self, query: str, scopes: Sequence[str], limit: int, *, strict: bool = False) -> list[Record]:
+        if strict:
+            return await search_strictly(self, query, scopes, limit)
         return await to_thread.run_sync(self._search, query, scopes, limit)
+
+    async def forget(self, scope: str, key: str | None = None) -> int:
+        with self._failures_named():
+            if not self._path.exists():
+                return 0
+        total = 0
+        while erased := await to_thread.run_sync(self._forget_some, scope, key):
+            total += erased
+        # Even if nothing was erased: an earlier call may have died before this point.
+        await to_thread.run_sync(self._purge)
+        return total
+
+    async def export(self, scope: str | None = None) -> AsyncIterator[Record]:
+        for scope_id in await to_thread.run_sync(self._scope_ids, scope):
+            after = ("", 0, 0)
+            while page := await to_thread.run_sync(self._page, scope_id, after):
+                after = page[-1][:3]
+                for record in to_records([body for *_, body in page]):
+                    yield record
 
     async def close(self) -> None:
         """No connection outlives a call."""
@@ -95,22 +121,67 @@ class SqliteStore:
             db.execute("DELETE FROM ids WHERE scope = ? AND handle = ? AND epoch < ?", fence)
             for number in numbers:
                 if not db.execute("SELECT 1 FROM ids WHERE number = ?", number).fetchone():
-                    db.execute("DELETE FROM records WHERE number = ?", number)
-                    db.execute("DELETE FROM search WHERE rowid = ?", number)
+                    _erase(db, [number])
+
+    def _forget_some(self, scope: str, key: str | None) -> int:
+        with self._writing() as db:
+            scope_id = self._scope_id(db, scope)
+            of_key, keys = ("", []) if key is None else ("AND key = ?", [digest(key)])
+            select = f"SELECT number FROM records WHERE scope = ? {of_key} LIMIT {_FORGET_BATCH}"
+            numbers = sorted(db.execute(select, (scope_id, *keys)))
+            db.executemany("DELETE FROM ids WHERE number = ? AND handle = ''", numbers)
+            db.executemany("UPDATE ids SET number = 0 WHERE number = ?", numbers)
+            _erase(db, numbers)
+            db.execute(
+                "DELETE FROM scopes WHERE id = :id AND NOT EXISTS (SELECT 1 FROM ids WHERE scope = :id)"
+                " AND NOT EXISTS (SELECT 1 FROM fences WHERE scope = :id)",
+                {"id": scope_id},
+            )
+        return len(numbers)
+
+    def _purge(self) -> None:
+        """FTS5 keeps a deleted row's terms until its segments are merged. A negative count starts a merge of all."""
+        pages, merging = -_MERGE_PAGES, True
+        while merging:
+            with self._writing() as db:
+                before = db.total_changes
+                db.execute("INSERT INTO search (search, rank) VALUES ('merge', ?)", (pages,))
+                pages, merging = _MERGE_PAGES, db.total_changes - before > 1
+        # The file has a write-ahead log only if its owner turned that on.
+        with self._failures_named(), closing(sqlite3.connect(self._path, timeout=_BUSY_SECONDS)) as db:
+            if db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
+                raise sqlite3.OperationalError("a reader keeps erased text in the write-ahead log; forget again")
+
+    def _scope_ids(self, scope: str | None) -> list[int]:
+        with self._reading() as db:
+            select = "SELECT id FROM scopes WHERE namespace = ? AND name = coalesce(?, name) ORDER BY name"
+            return [id for (id,) in db.execute(select, (self._namespace, scope))] if db else []
+
+    def _page(self, scope_id: int, after: tuple[str, int, int]) -> list[tuple[str, int, int, str]]:
+        select = (
+            "SELECT key, at, number, body FROM records WHERE scope = ? AND (key, at, number) > (?, ?, ?)"
+            " ORDER BY key, at, number"
+        )
+        page, room = [], _PAGE_CHARACTERS
+        with self._reading() as db:
+            for row in db.execute(select, (scope_id, *after)) if db else ():
+                page.append(row)
+                if (room := room - len(row[3])) <= 0:
+                    break
+        return page
 
     def _search(self, query: str, scopes: Sequence[str], limit: int) -> list[Record]:
         terms = query_terms(query)
-        with self._failures_named():
-            if not terms or limit < 1 or not self._path.exists():
+        if not terms or limit < 1:
+            return []
+        with self._reading() as db:
+            if not db:
                 return []
-            with self._transaction("DEFERRED") as db:
-                if not self._has_schema(db):
-                    return []
-                hits = [hit for scope in set(scopes) for hit in self._shortlist(db, scope, terms, limit + SPARE_HITS)]
-                bodies = [
-                    db.execute("SELECT body FROM records WHERE number = ?", (hit.number,)).fetchone()[0]
-                    for hit in choose(hits, limit)
-                ]
+            hits = [hit for scope in set(scopes) for hit in self._shortlist(db, scope, terms, limit + SPARE_HITS)]
+            bodies = [
+                db.execute("SELECT body FROM records WHERE number = ?", (hit.number,)).fetchone()[0]
+                for hit in choose(hits, limit)
+            ]
         return to_records(bodies)
 
     def _shortlist(self, db: sqlite3.Connection, scope: str, terms: list[str], size: int) -> list[Hit]:
@@ -140,6 +211,16 @@ class SqliteStore:
         return True
 
     @contextmanager
+    def _reading(self) -> Iterator[sqlite3.Connection | None]:
+        """None if nothing was ever written."""
+        with self._failures_named():
+            if not self._path.exists():
+                yield None
+                return
+            with self._transaction("DEFERRED") as db:
+                yield db if self._has_schema(db) else None
+
+    @contextmanager
     def _writing(self) -> Iterator[sqlite3.Connection]:
         with self._failures_named():
             self._path.parent.mkdir(parents=True, exist_ok=True)
@@ -152,6 +233,7 @@ class SqliteStore:
     @contextmanager
     def _transaction(self, kind: str) -> Iterator[sqlite3.Connection]:
         with closing(sqlite3.connect(self._path, timeout=_BUSY_SECONDS, isolation_level=None)) as db:
+            db.execute("PRAGMA secure_delete = ON")  # Always, or a moved row would leave a copy behind.
             db.execute(f"BEGIN {kind}")
             yield db
             db.execute("COMMIT")
@@ -178,6 +260,11 @@ def _insert(db: sqlite3.Connection, scope: int, entry: Entry) -> None:
         number = db.execute("INSERT INTO records VALUES (NULL, ?, ?, ?, ?, ?)", row).lastrowid
         db.execute("INSERT INTO search (rowid, terms) VALUES (?, ?)", (number, " ".join(_scoped(scope, entry.terms))))
     db.execute("INSERT INTO ids VALUES (?, ?, ?, ?, ?)", (scope, entry.id, entry.handle, entry.epoch, number))
+
+
+def _erase(db: sqlite3.Connection, numbers: list[tuple[int]]) -> None:
+    db.executemany("DELETE FROM records WHERE number = ?", numbers)
+    db.executemany("DELETE FROM search WHERE rowid = ?", numbers)
 
 
 def _scoped(scope: int, terms: list[str]) -> list[str]:

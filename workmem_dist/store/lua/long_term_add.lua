@@ -4,19 +4,21 @@
 --
 -- KEYS, all of the scope:
 --   totals    hash: `last` number given, count of `records`, their summed `length` in terms
---   ids       hash: id -> NUMBER of the record that stands for it (its own, or one that had the same value)
+--   ids       set: each ID that a task promoted. It outlives a forgotten record, so a repeat adds nothing
 --   records   hash: NUMBER -> "KEY AT BODY PARTS LENGTH TERM...", which leads to all else of the record
 --   bodies    hash: "BODY:PART" -> text. The caller has written parts 1 and up; part 0 publishes them
 --   versions  sorted set, by member: "KEY AT NUMBER VALUE"
 --   origins   sorted set, by member: "HANDLE EPOCH NUMBER ID", for each id that a task promoted
 --   index     sorted set: "TERM NUMBER", scored as longterm/redis_index.py says
---   vouchers  hash: NUMBER -> how many ids the record stands for
+--   vouchers  sorted set, by member: "NUMBER ID HANDLE EPOCH", for each id that the record stands for
+--             (its own, and those that brought the same value)
 --   fences    hash: HANDLE -> the lowest EPOCH that may still add
+--   standing  set: each ID that was added without a task, while its record lasts
 -- ARGV[1]: {id, key, handle, value, body: digests; epoch: 12 digits; at: 18 digits; parts; length;
 --           postings: [score, term, ...]}
 -- ARGV[2]: part 0 of the body
--- Returns nothing.
-local totals, ids, records, bodies, versions, origins, index, vouchers, fences = unpack(KEYS)
+-- Returns 0, having written nothing, if a part is missing. Else 1.
+local totals, ids, records, bodies, versions, origins, index, vouchers, fences, standing = unpack(KEYS)
 local entry = cjson.decode(ARGV[1])
 
 -- Records may arrive out of date order, so the value is compared with the next one too.
@@ -49,10 +51,14 @@ local function store()
 end
 
 local superseded = tonumber(entry.epoch) < tonumber(redis.call('HGET', fences, entry.handle) or 0)
-if not superseded and redis.call('HEXISTS', ids, entry.id) == 0 then
+local taken = entry.handle == '' and standing or ids
+if not superseded and redis.call('SISMEMBER', taken, entry.id) == 0 then
+  for part = 1, entry.parts - 1 do
+    if redis.call('HEXISTS', bodies, entry.body .. ':' .. part) == 0 then return 0 end
+  end
   local number = number_with_same_value() or store()
-  redis.call('HSET', ids, entry.id, number)
-  redis.call('HINCRBY', vouchers, number, 1)
+  redis.call('SADD', taken, entry.id)
+  redis.call('ZADD', vouchers, 0, table.concat({number, entry.id, entry.handle, entry.epoch}, ' '))
   if entry.handle ~= '' then
     redis.call('ZADD', origins, 0, table.concat({entry.handle, entry.epoch, number, entry.id}, ' '))
   end
@@ -62,3 +68,4 @@ end
 if redis.call('HEXISTS', bodies, entry.body .. ':0') == 0 then
   for part = 1, entry.parts - 1 do redis.call('HDEL', bodies, entry.body .. ':' .. part) end
 end
+return 1
