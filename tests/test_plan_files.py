@@ -39,7 +39,7 @@ def test_every_field_and_option_however_the_file_was_saved(name, mark, newline):
     fields = {"role": "r", "after": ["a"], "input": [1.5, None], "retries": 0, "timeout": None, "priority": -3}
     steps = [Step("a"), Step("b", "Grüß\nGott", when="always", allow_failure=True, promote=True, **fields)]
     options = {"constraints": ["c"], "facts": {"f": None}, "id": "t", "keep_open": True, "retention": 9, "scope": "s"}
-    options["spend_limit"] = 5000
+    options |= {"spend_limit": 5000, "session": "chat"}
     assert {"self", "goal", "steps", *options} == set(inspect.signature(Memory.create_task).parameters)
     text = json.dumps({"goal": "g", "steps": [dataclasses.asdict(step) for step in steps], **options}, indent=2)
     plan = load(mark + text.replace("\n", newline), name)

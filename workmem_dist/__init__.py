@@ -3,6 +3,7 @@
 from workmem_dist import sync, testing
 from workmem_dist.client.claim import Claim
 from workmem_dist.client.memory import Memory, connect
+from workmem_dist.client.session import Session
 from workmem_dist.client.task import Task
 from workmem_dist.coordinator.coordinator import Coordinator
 from workmem_dist.crew import Crew
@@ -35,6 +36,7 @@ from workmem_dist.model.records import (
     Snapshot,
     StepState,
     TaskSummary,
+    Turn,
 )
 
 __all__ = [
@@ -60,12 +62,14 @@ __all__ = [
     "Record",
     "Retry",
     "SeenContext",
+    "Session",
     "Snapshot",
     "Step",
     "StepState",
     "Task",
     "TaskFailed",
     "TaskSummary",
+    "Turn",
     "Unavailable",
     "WorkmemError",
     "connect",

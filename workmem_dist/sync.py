@@ -8,12 +8,12 @@ from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, cast
 
 from anyio.from_thread import start_blocking_portal
 
-from workmem_dist.client import claim, memory, task, view
+from workmem_dist.client import claim, memory, session, task, view
 from workmem_dist.client.waiting import in_thread
+from workmem_dist.longterm import LongTermSetting
 from workmem_dist.model.plan import Step
-from workmem_dist.model.records import Event
 
-__all__ = ["Claim", "Memory", "Task", "connect"]
+__all__ = ["Claim", "Memory", "Session", "Task", "connect"]
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -37,6 +37,8 @@ class _Facade(Generic[Inner]):
     def _wrap(self, value: Any) -> Any:
         if isinstance(value, task.Task):
             return Task(value, self._portal)
+        if isinstance(value, session.Session):
+            return Session(value, self._portal)
         return Claim(value, self._portal) if isinstance(value, claim.Claim) else value
 
 
@@ -65,13 +67,13 @@ def _blocking_or_none(
 
 
 def _iterating(
-    method: Callable[Concatenate[Any, P], AsyncIterator[Event]],
-) -> Callable[Concatenate[Any, P], Iterator[Event]]:
+    method: Callable[Concatenate[Any, P], AsyncIterator[R]],
+) -> Callable[Concatenate[Any, P], Iterator[R]]:
     @functools.wraps(method)
-    def iterate(self: _Facade[Any], /, *args: P.args, **kwargs: P.kwargs) -> Iterator[Event]:
+    def iterate(self: _Facade[Any], /, *args: P.args, **kwargs: P.kwargs) -> Iterator[R]:
         events = method(self._inner, *args, **kwargs)
 
-        async def following() -> Event | None:
+        async def following() -> R | None:
             return await anext(events, None)
 
         while event := self._portal.call(following):
@@ -173,6 +175,15 @@ async def _off_loop(fn: Callable[[str], Any], idempotency_key: str) -> Any:
     return await result if inspect.isawaitable(result) else result
 
 
+class Session(_Facade[session.Session]):
+    @property
+    def id(self) -> str:
+        return self._inner.id
+
+    add = _blocking(session.Session.add)
+    history = _blocking(session.Session.history)
+
+
 class Memory(_Facade[memory.Memory]):
     def __init__(self, inner: memory.Memory, portal: Portal) -> None:
         super().__init__(inner, portal)
@@ -183,6 +194,12 @@ class Memory(_Facade[memory.Memory]):
     task = _blocking_handle(memory.Memory.task, Task)
     tasks = _blocking(memory.Memory.tasks)
     events = _iterating(memory.Memory.events)
+    session = _blocking_handle(memory.Memory.session, Session)
+    remember = _blocking(memory.Memory.remember)
+    forget = _blocking(memory.Memory.forget)
+    export_records = _iterating(memory.Memory.export_records)
+    import_records = _blocking(memory.Memory.import_records)
+    switch_long_term = _blocking(memory.Memory.switch_long_term)
     recall = _blocking(memory.Memory.recall)
     claim = _blocking_or_none(memory.Memory.claim, Claim)
 
@@ -192,7 +209,7 @@ def connect(
     url: str | None = None,
     *,
     namespace: str | None = None,
-    long_term: str | None = None,
+    long_term: str | LongTermSetting | None = None,
     tokenizer: str | Callable[[str], int] | None = None,
 ) -> Iterator[Memory]:
     """Opens a namespace. The defaults come from WORKMEM_URL, WORKMEM_NAMESPACE and WORKMEM_LONG_TERM."""

@@ -19,6 +19,7 @@ ERRORS = {
 }
 ERRORS |= {"Unavailable", "WorkmemError"}
 HANDLES = {
+    "Session",
     "parse_plan",
     "plan_schema",
     "Claim",
@@ -32,6 +33,7 @@ HANDLES = {
     "testing",
 }
 RECORDS = {
+    "Turn",
     "Correction",
     "Hit",
     "SeenContext",
@@ -57,7 +59,7 @@ def test_the_export_list():
     assert all(issubclass(getattr(workmem_dist, name), WorkmemError) for name in ERRORS)
 
 
-@pytest.mark.parametrize("name", ["Memory", "Task", "Claim"])
+@pytest.mark.parametrize("name", ["Memory", "Task", "Claim", "Session"])
 def test_sync_methods_have_the_signatures_of_the_async_ones(name):
     def signatures(owner):
         methods = inspect.getmembers(getattr(owner, name), inspect.isfunction)

@@ -9,6 +9,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import cached_property
 from typing import Any, NoReturn
 
+from workmem_dist.client.background import Background
 from workmem_dist.client.effects import Overtaken, perform_once
 from workmem_dist.client.hindsight import Hindsight
 from workmem_dist.client.material import Standpoint
@@ -213,6 +214,10 @@ class Claim(View):
         self._input = await self._task.unpack(self._spec.input)
         if self._facts.hindsight:
             await self._facts.hindsight.load()
+
+    @cached_property
+    def _background(self) -> Background:
+        return Background(self._services)
 
     @cached_property
     def _locks(self) -> defaultdict[str, asyncio.Lock]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from workmem_dist.client.background import Background
 from workmem_dist.context.material import Line, Material, Neighbour, Note, Value
 from workmem_dist.errors import NotFound
 from workmem_dist.model.bulky import BULKY_CHARACTERS, bulky_of
@@ -54,7 +55,8 @@ class Request(NamedTuple):
 class Gathering:
     """`facts` holds the stored facts that the material was made from."""
 
-    def __init__(self, task: TaskStore, standpoint: Standpoint, request: Request) -> None:
+    def __init__(self, task: TaskStore, standpoint: Standpoint, request: Request, background: Background) -> None:
+        self._background = background
         self.facts: dict[str, FactRow] = {}
         self._task = task
         self._standpoint = standpoint
@@ -112,10 +114,11 @@ class Gathering:
         outdated = steps[step_id].notes_from if step_id else 0
         notes = [await self._note(n, note) for n, note in reversed(rows.items()) if not note.step or n > outdated]
         without_result = await task.steps(parent for parent in parents[:MOST_INPUTS] if parent not in results)
-        state = parse_task(row)
+        state, goal = parse_task(row), await task.value(goal)
+        recalled = await self._background.recalled(state, goal)
         error = steps[step_id].error if step_id else None
         return Material(
-            goal=await task.value(goal),
+            goal=goal,
             constraints=await task.constraints(pairs(rules)) | dict(self._standpoint.constraints),
             step_id=step_id,
             instruction=spec.instruction,
@@ -127,6 +130,8 @@ class Gathering:
             error=Line("error", f"error:{step_id}", error) if error else None,
             feedback=await self._feedback([str(int(link[-12:])) for link in reversed(feedback)]),
             facts=await self._facts(),
+            recalled=[line for line in recalled if line.label.rpartition(" (")[0] not in request.exclude],
+            conversation=await self._background.turns(state),
             counts=dict(sorted(state.counts.items())),
             neighbours=[
                 Neighbour(name, steps[name].status, "" if bulky_of(stored) else parse_spec(stored).instruction[:120])

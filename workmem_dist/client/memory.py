@@ -4,7 +4,8 @@ import asyncio
 import os
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
+from datetime import UTC, datetime
 from typing import Any
 
 import anyio
@@ -14,15 +15,19 @@ from workmem_dist.client.claim import Claim
 from workmem_dist.client.keeper import LeaseKeeper
 from workmem_dist.client.own_loop import OwnLoop
 from workmem_dist.client.services import Scope, Services, check_scopes
+from workmem_dist.client.session import MAX_TURNS, Session
 from workmem_dist.client.spending import check_tokens
 from workmem_dist.client.task import Task
+from workmem_dist.client.transfer import import_records
 from workmem_dist.client.waiting import Endings
 from workmem_dist.context.tokens import Tokenizer
 from workmem_dist.errors import InvalidValue, NotFound
-from workmem_dist.longterm import open_store, store_name
-from workmem_dist.model.names import check_name, check_names, check_namespace, check_text, milliseconds
+from workmem_dist.longterm import LongTermSetting, open_store, store_name
+from workmem_dist.longterm.protocol import DEFAULT_SCOPE
+from workmem_dist.model.names import check_count, check_name, check_names, check_namespace, check_text, milliseconds
 from workmem_dist.model.plan import Step, check_plan, listed
 from workmem_dist.model.records import TASK_STATUSES, Event, Record, TaskSummary
+from workmem_dist.model.values import decode, encode
 from workmem_dist.store.address import parse_address
 from workmem_dist.store.creation import create_task
 from workmem_dist.store.events import monitor_events
@@ -58,6 +63,7 @@ class Memory:
         keep_open: bool = False,
         retention: float | None = None,
         scope: Scope = None,
+        session: str | Session | None = None,
         spend_limit: int | None = None,
     ) -> Task:
         """Stores a task, whole or not at all. An `id` in use gives that task, or `Conflict` if its goal differs."""
@@ -73,6 +79,8 @@ class Memory:
             "retention_if_failed": milliseconds(7 * DAY if retention is None else retention, "retention"),
             "scopes": check_scopes(scope),
         }
+        if session is not None:
+            settings["session"] = check_name(getattr(session, "id", session), "session id")
         if spend_limit is not None:
             settings["spend_limit"] = check_tokens(spend_limit, "spend_limit")
         store = await create_task(
@@ -123,24 +131,83 @@ class Memory:
         """Every task's events, from the oldest that the monitor stream holds or after that id."""
         return monitor_events(self._services.namespace, after, follow)
 
+    def session(self, id: str, *, turns: int | None = None, idle: float | None = None) -> Session:
+        """A conversation that keeps its last `turns` (200) until nothing is added for `idle` seconds (a week).
+
+        Limits that are given hold from the next turn that this handle adds.
+        """
+        limits = {} if turns is None else {"turns": check_count(turns, "turns", 1, MAX_TURNS)}
+        limits |= {} if idle is None else {"idle": milliseconds(idle, "idle", 0.001)}
+        return Session(self._services.namespace, check_name(id, "session id"), limits)
+
+    async def remember(self, key: str, value: Any, *, scope: str | None = None) -> None:
+        """Stores a standing fact or procedure. A new value is a new dated record, and the same value adds none."""
+        stored = decode(encode(value, f"record {key!r}"))
+        record = Record(check_name(key, "key"), stored, _one_scope(scope), None, datetime.now(UTC))
+        await (await self._services.writable_store()).add({secrets.token_hex(16): record})
+
+    async def forget(self, *, scope: str | None, key: str | None = None) -> int:
+        """Erases a key's records, or all of the scope's, and returns how many there were."""
+        store = await self._services.writable_store()
+        return await store.forget(_one_scope(scope), None if key is None else check_name(key, "key"))
+
+    def export_records(self, scope: str | None = None) -> AsyncIterator[Record]:
+        """Every record of a scope, or without one, of all scopes."""
+        return self._services.long_term.export(None if scope is None else _one_scope(scope))
+
+    async def import_records(self, records: Iterable[Record]) -> int:
+        """Adds exported records with their own dates, and returns how many were given. Safe to repeat."""
+        return await import_records(await self._services.writable_store(), records)
+
+    async def switch_long_term(self, setting: str | LongTermSetting, records: Iterable[Record] = ()) -> int:
+        """Imports records into another store, then binds the namespace to it. Every process must connect anew."""
+        namespace = self._services.namespace
+        store = open_store(setting, namespace.server, namespace.keys, namespace.name)
+        try:
+            await store.search("reachable", [DEFAULT_SCOPE], 1)
+            count = await import_records(store, records)
+        finally:
+            await _shielded(store.close)
+        await namespace.rebind(store_name(setting, namespace.server))
+        return count
+
     async def recall(self, query: str, *, scope: Scope = None, limit: int = 5) -> list[Record]:
         """The long-term records of a scope, or of several, that bear on the query, best first."""
         return await self._services.recall(query, check_scopes(scope), limit)
+
+
+def _one_scope(scope: str | None) -> str:
+    return DEFAULT_SCOPE if scope is None else check_name(scope, "scope")
 
 
 def check_lease(lease: float) -> int:
     return milliseconds(lease, "lease", SHORTEST_LEASE)
 
 
-@asynccontextmanager
-async def connect(
+def connect(
     url: str | None = None,
     *,
     namespace: str | None = None,
-    long_term: str | None = None,
+    long_term: str | LongTermSetting | None = None,
     tokenizer: str | Callable[[str], int] | None = None,
-) -> AsyncIterator[Memory]:
+) -> AbstractAsyncContextManager[Memory]:
     """Opens a namespace. The defaults come from WORKMEM_URL, WORKMEM_NAMESPACE and WORKMEM_LONG_TERM."""
+    return _opened(url, namespace, long_term or os.environ.get("WORKMEM_LONG_TERM") or None, tokenizer, bound=True)
+
+
+def connect_unbound(url: str | None, namespace: str | None) -> AbstractAsyncContextManager[Memory]:
+    """Opens a namespace whatever its long-term store, in order to switch that."""
+    return _opened(url, namespace, None, None, bound=False)
+
+
+@asynccontextmanager
+async def _opened(
+    url: str | None,
+    namespace: str | None,
+    long_term: str | LongTermSetting | None,
+    tokenizer: str | Callable[[str], int] | None,
+    bound: bool,
+) -> AsyncIterator[Memory]:
     url = url or os.environ.get("WORKMEM_URL")
     if not url:
         raise InvalidValue(
@@ -148,18 +215,15 @@ async def connect(
             "(`workmem dev-server` starts a local server)"
         )
     name = check_namespace(os.environ.get("WORKMEM_NAMESPACE") or "default" if namespace is None else namespace)
-    long_term = long_term or os.environ.get("WORKMEM_LONG_TERM") or None
     server = Server(parse_address(url))
     async with AsyncExitStack() as stack:
         stack.push_async_callback(_shielded, server.close)
         await server.open()
         space = Namespace(server, name)
-        store = open_store(long_term, server, space.keys, name)
+        store, identity = open_store(long_term, server, space.keys, name), store_name(long_term, server)
         stack.push_async_callback(_shielded, store.close)
-        # In one process there is nobody to disagree with, and the default store follows the current folder.
-        if not server.address.in_process:
-            await space.agree_on_settings(store_name(long_term, server))
-        services = Services(space, store, Tokenizer(tokenizer), LeaseKeeper(space), Endings(space))
+        services = Services(space, store, identity, Tokenizer(tokenizer), LeaseKeeper(space), Endings(space))
+        await space.agree_on_settings(identity if bound else None)
         stack.callback(services.keeper.close)
         stack.push_async_callback(services.endings.close)
         memory = Memory(services)

@@ -4,18 +4,20 @@ from collections.abc import Awaitable, Callable, Iterable
 
 import msgspec
 
+from workmem_dist.client.background import Background
 from workmem_dist.client.material import Standpoint
 from workmem_dist.errors import NotFound
 from workmem_dist.model.bulky import bulky_of
 from workmem_dist.model.stored import Digest, FactRow
-from workmem_dist.model.values import as_text
-from workmem_dist.store.task_store import TaskStore, pages, parse_note, parse_step
+from workmem_dist.model.values import as_text, encode
+from workmem_dist.store.task_store import TaskStore, pages, parse_note, parse_step, parse_task
 
 GLIMPSE = 80
 
 
 class Refs:
-    def __init__(self, task: TaskStore, standpoint: Standpoint) -> None:
+    def __init__(self, task: TaskStore, standpoint: Standpoint, background: Background) -> None:
+        self._background = background
         self._task = task
         self._standpoint = standpoint
 
@@ -31,12 +33,15 @@ class Refs:
             "note": self._note,
             "args": self._args,
             "digest": self._digest,
+            "turn": self._turn,
+            "recalled": self._recalled,
         }
         lists = {
             "facts": self._facts,
             "notes": self._notes,
             "inputs": self._inputs,
             "plan": self._plan,
+            "session": self._session,
             "index": self._index,
         }
         if not colon and kind in lists:
@@ -89,6 +94,19 @@ class Refs:
         warning = ["Some of these steps are being redone."] * bool((await self._task.state()).stale_digests)
         return "\n".join([*warning, digest.text, *digest.members])
 
+    async def _turn(self, number: str) -> str | None:
+        turns = await self._background.turns(await self._task.state(), every=True)
+        return next((turn.text for turn in turns if turn.ref == f"turn:{number}"), None)
+
+    async def _recalled(self, number: str) -> str | None:
+        ((row, goal),) = await self._task.read(("HMGET", "task", "state", "goal"))
+        records = await self._background.recalled(parse_task(row), await self._task.value(goal))
+        return next((record.text for record in records if record.ref == f"recalled:{number}"), None)
+
+    async def _session(self) -> list[str]:
+        turns = await self._background.turns(await self._task.state(), every=True)
+        return [f"{turn.ref} {turn.label} {_glimpse(encode(turn.text[:GLIMPSE]))}" for turn in turns]
+
     async def _facts(self) -> list[str]:
         _, (rows,) = await self._task.hashes("facts")
         facts = {key: FactRow.parse(row) for key, row in rows.items()}
@@ -117,7 +135,7 @@ class Refs:
         return await self._steps(sorted(rows, key=lambda step_id: parse_step(rows[step_id]).place))
 
     async def _index(self) -> list[str]:
-        return [*await self._facts(), *await self._plan(), *await self._notes()]
+        return [*await self._facts(), *await self._plan(), *await self._notes(), *await self._session()]
 
     async def _steps(self, ids: Iterable[str]) -> list[str]:
         lines = []

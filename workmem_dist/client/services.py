@@ -24,6 +24,7 @@ MAX_RECALL = 1000
 class Services:
     namespace: Namespace
     long_term: LongTermStore
+    long_term_name: str
     tokenizer: Tokenizer
     keeper: LeaseKeeper
     endings: Endings
@@ -33,6 +34,11 @@ class Services:
     def patient(self) -> "Services":
         """The same, with calls to Redis that outlast any outage."""
         return replace(self, namespace=self.namespace.patient())
+
+    async def writable_store(self) -> LongTermStore:
+        """Raises `Conflict` if the namespace has moved to another store since this process connected."""
+        await self.namespace.agree_on_settings(self.long_term_name)
+        return self.long_term
 
     def update_turn(self, task: TaskStore, key: str) -> asyncio.Lock:
         """Updaters of one fact queue within a process, so that only processes race for it."""

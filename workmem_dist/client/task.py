@@ -17,7 +17,7 @@ from workmem_dist.client.staging import updating
 from workmem_dist.client.superseding import supersede
 from workmem_dist.client.view import View, redo_request
 from workmem_dist.client.waiting import wait_for
-from workmem_dist.errors import NotFound, TaskFailed, Unavailable
+from workmem_dist.errors import Conflict, NotFound, TaskFailed, Unavailable
 from workmem_dist.model.bulky import pack
 from workmem_dist.model.names import check_count, check_name, check_text, milliseconds
 from workmem_dist.model.plan import Step
@@ -203,8 +203,8 @@ class Task(View):
         store = await self._store()
         await store.finish_jobs(reply)
         if (state := await store.state()).superseding:
-            with suppress(Unavailable):  # A coordinator then keeps trying.
-                await supersede(store, state, self._services.long_term)
+            with suppress(Unavailable, Conflict):  # A coordinator then keeps trying.
+                await supersede(store, state, await self._services.writable_store())
 
     async def _control(self, action: str, **args: Any) -> bool:
         store = await self._store()

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from workmem_dist.client.background import Background
 from workmem_dist.client.material import Gathering, Request, Standpoint
 from workmem_dist.client.refs import Refs
 from workmem_dist.client.search import search
@@ -33,6 +34,10 @@ class View(ABC):
 
     @abstractmethod
     async def _standpoint(self) -> Standpoint: ...
+
+    @property
+    def _background(self) -> Background:
+        return Background(self._services)
 
     def _credentials(self) -> dict[str, str]:
         """The step and token that a write is checked against."""
@@ -96,7 +101,7 @@ class View(ABC):
         count = await self._services.tokenizer.counter()
         store, standpoint = await self._store(), await self._standpoint()
         await self._will_read(f"result:{name}" for name in request.pin)
-        gathering = Gathering(store, standpoint, request)
+        gathering = Gathering(store, standpoint, request, self._background)
         context, shown, sections = assemble(await gathering.material(), budget, count)
         in_view = set(shown)
         self._saw({key: fact for key, fact in gathering.facts.items() if f"fact:{key}" in in_view})
@@ -120,7 +125,7 @@ class View(ABC):
         check_count(offset, "offset")
         check_count(budget, "budget", 1)
         await self._will_read([check_text(ref, "ref")])
-        text = await Refs(await self._store(), await self._standpoint()).text_of(ref)
+        text = await Refs(await self._store(), await self._standpoint(), self._background).text_of(ref)
         return page_of(text, offset, budget, await self._services.tokenizer.counter())
 
     async def search(self, query: str) -> list[Hit]:

@@ -145,7 +145,7 @@ def _listings(material: Material, count: Counter) -> dict[str, Listing]:
         "results": ("Results of dependencies", [*material.failures, *material.results], "inputs"),
         "feedback": ("Earlier attempts", [*material.feedback, *error], "index"),
         "facts": ("Facts", material.facts, "facts"),
-        "conversation": ("Conversation", material.conversation, "index"),
+        "conversation": ("Conversation", material.conversation, "session"),
         "recalled": ("Remembered", material.recalled, "index"),
         "plan": ("Plan", _plan(material), "plan"),
         "others": ("Other work", [*material.digests, *material.others], "index"),

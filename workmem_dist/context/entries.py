@@ -32,7 +32,7 @@ class Entry:
             label, self.partial = source.name, source.json is None
             text = source.preview if source.json is None else as_text(source.json)
         elif isinstance(source, Line):
-            label, text = source.label, source.text
+            label, text, self.partial = source.label, source.text, not source.whole
         else:
             label, text, self.partial = source.kind, source.text, not source.whole
             if source.kind == "tool":

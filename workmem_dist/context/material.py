@@ -42,6 +42,7 @@ class Line(Struct, frozen=True):
     label: str
     ref: str
     text: str
+    whole: bool = True
 
 
 class Neighbour(Struct, frozen=True):
@@ -86,8 +87,14 @@ class Material(Struct, frozen=True, kw_only=True):
             too_long = value.json and len(value.json) > longest
             return Value(value.name, value.ref, None, as_text(value.json or "")[:longest]) if too_long else value
 
+        def clip_line(line: Line) -> Line:
+            return line if len(line.text) <= longest else replace(line, text=line.text[:longest], whole=False)
+
         return replace(
             self,
+            feedback=[*map(clip_line, self.feedback)],
+            recalled=[*map(clip_line, self.recalled)],
+            conversation=[*map(clip_line, self.conversation)],
             input=self.input and clip(self.input),
             results=[*map(clip, self.results)],
             facts=[*map(clip, self.facts)],

@@ -76,9 +76,7 @@ class Coordinator:
     async def _do(self, chore: str, task: TaskStore) -> None:
         try:
             async with self._room[chore]:
-                await (
-                    promote(task, self._services.long_term) if chore == "promote" else compact(task, self._summarize)
-                )
+                await (promote(task, self._services) if chore == "promote" else compact(task, self._summarize))
         except NotFound:
             pass
         except Exception:

@@ -56,6 +56,7 @@ def read_plan_file(root: Node) -> PlanFile:
         "keep_open": reader.flag,
         "retention": reader.value,
         "scope": reader.text,
+        "session": reader.text,
         "spend_limit": reader.value,
     }
     options = reader.fields(root, "the plan", readers, required="goal")

@@ -121,6 +121,14 @@ class Event(Struct, frozen=True):
     data: dict[str, str]
 
 
+class Turn(Struct, frozen=True):
+    """One turn of a session."""
+
+    role: str
+    text: str
+    at: datetime
+
+
 class Record(Struct, frozen=True):
     """An entry of long-term memory. `task_id` and what follows `at` say where a promoted one came from."""
 

@@ -30,6 +30,7 @@ class TaskRow(Struct):
     notes: int = 0
     duties: int | None = None
     trouble: str | None = None
+    session: str | None = None
     clock: int = 0
     epoch: int = 0
     superseding: bool = False

@@ -57,6 +57,9 @@ class Keys:
     def partition_of_handle(self, handle: str) -> "Partition":
         return self.partition_of(handle.rpartition(":")[0])
 
+    def session(self, session_id: str) -> list[str]:
+        return [f"{self.prefix}session:{{{session_id.encode().hex()}}}:{name}" for name in ("turns", "ids", "settings")]
+
     def long_term(self, scope: str) -> str:
         """The prefix of one scope's long-term keys, which share a hash tag."""
         return f"{self.prefix}long-term:{{{scope.encode().hex()}}}:"

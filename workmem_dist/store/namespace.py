@@ -37,8 +37,12 @@ class Namespace:
     def patient(self) -> "Namespace":
         return Namespace(self.server.patient(), self.name)
 
-    async def agree_on_settings(self, long_term: str) -> None:
-        ours = {"format": str(FORMAT), "partitions": str(len(self.keys.partitions)), "long_term": long_term}
+    async def agree_on_settings(self, long_term: str | None) -> None:
+        """With no store named, whichever the namespace has will do."""
+        if self.server.address.in_process:
+            return  # There is nobody to disagree with, and the default store follows the current folder.
+        ours = {"format": str(FORMAT), "partitions": str(len(self.keys.partitions))}
+        ours |= {"long_term": long_term} if long_term else {}
         theirs = pairs(await self.server.run("open", [self.keys.settings], ours))
         advice = {
             "format": "use the release of workmem-dist that wrote it",
@@ -51,6 +55,9 @@ class Namespace:
                     f"namespace {self.name!r} has {setting} {theirs[setting]!r}, but this process has {value!r}: "
                     + advice[setting]
                 )
+
+    async def rebind(self, long_term: str) -> None:
+        await self.server.call(self.keys.settings, "HSET", self.keys.settings, "long_term", long_term)
 
     async def run(
         self, script: str, partition: Partition, tasks: Sequence[TaskKeys], args: dict[str, Any], *payloads: str
