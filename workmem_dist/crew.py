@@ -18,7 +18,7 @@ from workmem_dist.client.waiting import first_of
 from workmem_dist.coordinator.compaction import Summarize
 from workmem_dist.coordinator.coordinator import Coordinator
 from workmem_dist.errors import InvalidPlan, InvalidValue
-from workmem_dist.longterm import LongTermSetting
+from workmem_dist.longterm.protocol import LongTermSetting
 from workmem_dist.model.names import check_count, check_name, check_names
 from workmem_dist.model.plan import Step, check_plan, listed
 from workmem_dist.model.records import Outcome

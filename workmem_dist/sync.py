@@ -10,7 +10,7 @@ from anyio.from_thread import start_blocking_portal
 
 from workmem_dist.client import claim, memory, session, task, view
 from workmem_dist.client.waiting import in_thread
-from workmem_dist.longterm import LongTermSetting
+from workmem_dist.longterm.protocol import LongTermSetting
 from workmem_dist.model.plan import Step
 
 __all__ = ["Claim", "Memory", "Session", "Task", "connect"]

@@ -22,8 +22,8 @@ from workmem_dist.client.transfer import import_records
 from workmem_dist.client.waiting import Endings
 from workmem_dist.context.tokens import Tokenizer
 from workmem_dist.errors import InvalidValue, NotFound
-from workmem_dist.longterm import LongTermSetting, open_store, store_name
-from workmem_dist.longterm.protocol import DEFAULT_SCOPE
+from workmem_dist.longterm import open_store, store_name
+from workmem_dist.longterm.protocol import DEFAULT_SCOPE, LongTermSetting
 from workmem_dist.model.names import check_count, check_name, check_names, check_namespace, check_text, milliseconds
 from workmem_dist.model.plan import Step, check_plan, listed
 from workmem_dist.model.records import TASK_STATUSES, Event, Record, TaskSummary
