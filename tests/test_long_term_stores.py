@@ -9,6 +9,7 @@ from datetime import UTC, datetime, timedelta
 
 import anyio
 import pytest
+from postgres_server import shared_postgres_url
 
 from workmem_dist.errors import InvalidValue, Unavailable
 from workmem_dist.longterm import open_store, redis_index, store_name
@@ -38,13 +39,23 @@ def store_in_process(setting=None):
     return open_store(setting, Server(parse_address("memory://")), Keys("test", 1), "test")
 
 
-@pytest.fixture(params=["real", "fake", "sqlite"])
+@pytest.fixture(params=["real", "fake", "sqlite", "postgres"])
 async def store_of(request, tmp_path):
     url = request.getfixturevalue("real_url") if request.param == "real" else f"memory://{uuid.uuid4().hex}"
     setting = f"sqlite://{tmp_path}/records.db" if request.param == "sqlite" else "redis"
+    if request.param == "postgres":
+        setting = shared_postgres_url(request.config)
     server = Server(parse_address(url))
     await server.open()
-    yield lambda namespace: open_store(setting, server, Keys(namespace, 1), namespace)
+    opened = []
+
+    def store_of(namespace):
+        opened.append(open_store(setting, server, Keys(namespace, 1), namespace))
+        return opened[-1]
+
+    yield store_of
+    for store in opened:
+        await store.close()
     await server.close()
 
 
