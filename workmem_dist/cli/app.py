@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from workmem_dist.cli import control, dev_server, look, plans, serve, tell
+from workmem_dist.cli import control, dev_server, long_term, look, plans, serve, tell
 from workmem_dist.cli.terminal import describe, say, show_logs
 
 app = typer.Typer(
@@ -30,9 +30,13 @@ for command in (
     tell.answer,
     tell.correct,
     tell.resolve,
+    long_term.recall,
+    long_term.forget,
+    long_term.export,
+    long_term.import_,
     dev_server.dev_server,
 ):
-    app.command()(command)
+    app.command(command.__name__.rstrip("_").replace("_", "-"))(command)
 
 
 def main() -> None:

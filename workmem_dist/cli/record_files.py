@@ -1,0 +1,94 @@
+"""Long-term records as JSON Lines."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory, TemporaryFile
+from typing import IO, Annotated
+
+import msgspec
+
+from workmem_dist import InvalidValue, Record
+from workmem_dist.cli.terminal import printable
+from workmem_dist.model.names import check_name
+from workmem_dist.model.values import decode, encode
+
+# Room for the largest value with every character escaped.
+MAX_LINE_BYTES = 256 * 2**20
+
+
+class _Line(msgspec.Struct, forbid_unknown_fields=True):
+    """The value stays raw, because msgspec refuses very long integers."""
+
+    key: str
+    value: msgspec.Raw
+    scope: str
+    at: Annotated[datetime, msgspec.Meta(tz=True)]
+    task_id: str | None = None
+    goal: str | None = None
+    step_id: str | None = None
+    author: str | None = None
+
+
+def to_line(record: Record) -> bytes:
+    exact = msgspec.structs.replace(record, value=msgspec.Raw(encode(record.value)))
+    return printable(msgspec.json.encode(exact).decode()).encode() + b"\n"
+
+
+@contextmanager
+def checked_records(source: IO[bytes], name: str) -> Iterator[Iterator[Record]]:
+    """Checks every line, then gives the records from a copy, since a pipe can be read only once."""
+    with TemporaryFile() as copy:
+        for number, line in enumerate(iter(partial(source.readline, MAX_LINE_BYTES + 1), b""), 1):
+            try:
+                if record := _from_line(line):
+                    copy.write(to_line(record))
+            except (InvalidValue, msgspec.MsgspecError, OverflowError) as error:
+                raise InvalidValue(f"{name}, line {number}: {error}; nothing was imported") from None
+        copy.seek(0)
+        yield filter(None, map(_from_line, copy))
+
+
+@contextmanager
+def written_whole(path: Path) -> Iterator[IO[bytes]]:
+    """A file that only its owner can read, and that takes the place of `path` once the block has succeeded."""
+    if path.exists() and not path.is_file():
+        raise InvalidValue(f"{path} is not a regular file; leave FILE out to write to stdout")
+    target = path.resolve()
+    if not os.access(target.parent, os.W_OK):
+        raise InvalidValue(f"cannot write {path}: its folder is missing or read-only")
+    with TemporaryDirectory(dir=target.parent, prefix=".workmem-export-") as folder:
+        draft = Path(folder, target.name)
+        draft.touch(0o600)
+        with draft.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+
+
+def _from_line(line: bytes) -> Record | None:
+    """None for a blank line."""
+    if len(line) > MAX_LINE_BYTES:
+        raise InvalidValue(f"longer than the limit of {MAX_LINE_BYTES >> 20} MiB a line")
+    try:
+        text = line.decode("utf-8-sig")
+        if not text.strip():
+            return None
+        fields = msgspec.json.decode(text, type=_Line)
+        value = decode(bytes(fields.value))
+    except UnicodeDecodeError:
+        raise InvalidValue("not UTF-8 text (save the file as UTF-8)") from None
+    except RecursionError:
+        raise InvalidValue("the value is nested too deeply") from None
+    except msgspec.ValidationError as error:
+        raise InvalidValue(f"not a record: {error}") from None
+    except msgspec.DecodeError as error:
+        raise InvalidValue(f"expected one whole JSON object a line: {error}") from None
+    for field in ("key", "scope"):
+        check_name(getattr(fields, field), field)
+    record = Record(**msgspec.structs.asdict(fields))
+    return msgspec.structs.replace(record, value=value, at=fields.at.astimezone(UTC))
