@@ -9,9 +9,13 @@ x-crew: &crew
   environment:
     WORKMEM_URL: redis://:${REDIS_PASSWORD:?put REDIS_PASSWORD=a-long-secret-of-letters-and-digits in a file named .env}@redis:6379
     WORKMEM_NAMESPACE: example
+    WORKMEM_LONG_TERM: ${WORKMEM_LONG_TERM:-redis}
   depends_on:
     redis:
       condition: service_healthy
+    postgres:
+      condition: service_healthy
+      required: false
 
 services:
   redis:
@@ -40,6 +44,23 @@ services:
       - redis-data:/data
     restart: unless-stopped
 
+  postgres:
+    profiles: [postgres]
+    image: pgvector/pgvector:pg17
+    environment:
+      POSTGRES_USER: workmem
+      # The image refuses an empty one. Demanding it here would demand it without the profile too.
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:-}
+    healthcheck:
+      # Over TCP, because the image first runs a temporary server on its socket alone.
+      test: [CMD, pg_isready, --host, 127.0.0.1, --username, workmem]
+      interval: 2s
+      timeout: 3s
+      retries: 30
+    volumes:
+      - postgres-data:/var/lib/postgresql/data
+    restart: unless-stopped
+
   coordinator:
     <<: *crew
     command: [workmem, coordinator]
@@ -56,4 +77,5 @@ services:
     command: [python, -m, examples.crew.submit]
 
 volumes:
+  postgres-data:
   redis-data:

@@ -7,8 +7,10 @@ import subprocess
 import sys
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
+from postgres_server import shared_postgres_url
 from support import ROOT, free_port, require
 
 PASSWORD = "0123abcd4567ef"
@@ -17,7 +19,8 @@ PASSWORD = "0123abcd4567ef"
 def compose_config(**variables):
     candidates = [["docker-compose"], ["docker", "compose"]]
     compose = require(next(filter(reads_json, candidates), None), "Docker Compose 2 or newer")
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("REDIS_")} | variables
+    ours = ("REDIS_", "POSTGRES_", "COMPOSE_", "WORKMEM_")
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(ours)} | variables
     command = [*compose, "--file", ROOT / "docker-compose.yml", "--env-file", os.devnull, "config", "--format", "json"]
     return subprocess.run(command, env=environment, capture_output=True, text=True)
 
@@ -53,6 +56,25 @@ def test_workers_can_be_scaled(services):
 def test_the_crew_waits_for_a_healthy_server(services):
     for name in ("coordinator", "worker", "submit"):
         assert services[name]["depends_on"]["redis"]["condition"] == "service_healthy"
+
+
+def test_postgres_runs_only_under_its_profile(services, request):
+    assert "postgres" not in services
+    url = f"postgresql://workmem:{PASSWORD}@postgres/workmem"
+    done = compose_config(
+        REDIS_PASSWORD=PASSWORD, COMPOSE_PROFILES="postgres", POSTGRES_PASSWORD=PASSWORD, WORKMEM_LONG_TERM=url
+    )
+    chosen = json.loads(done.stdout)["services"]
+    assert chosen["postgres"]["environment"] == {"POSTGRES_USER": "workmem", "POSTGRES_PASSWORD": PASSWORD}
+    assert "ports" not in chosen["postgres"]
+    for name in ("coordinator", "worker", "submit"):
+        assert chosen[name]["environment"]["WORKMEM_LONG_TERM"] == url
+        assert chosen[name]["depends_on"]["postgres"]["condition"] == "service_healthy"
+
+    _, *health_check = chosen["postgres"]["healthcheck"]["test"]
+    port = urlsplit(shared_postgres_url(request.config)).port
+    assert subprocess.run([*health_check, "--port", str(port)]).returncode == 0
+    assert subprocess.run([*health_check, "--port", str(free_port())]).returncode != 0
 
 
 def dockerfile(instruction):
