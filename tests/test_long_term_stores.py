@@ -6,6 +6,7 @@ import sys
 import uuid
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
 import anyio
 import pytest
@@ -230,6 +231,124 @@ async def test_more_records_than_one_call_withdraws_are_all_superseded(store):
     assert len(await values(store, "price", limit=100)) == 70
     await store.supersede("acme", SECOND)
     assert await values(store, "price") == []
+
+
+async def exported(store, scope=None):
+    return [one async for one in store.export(scope)]
+
+
+@pytest.mark.parametrize(
+    ("query", "expected"),
+    [
+        ("Write the quarterly report for the sales team", []),
+        ("Acme wants a refund of last month's invoice", ["Ask the billing team"]),
+        ("Find out why the printer jams so often today", ["The printer jams when it is cold"]),
+        ("billing", ["Ask the billing team"]),
+        ("the", []),
+    ],
+)
+async def test_a_strict_search_drops_incidental_matches(store, query, expected):
+    await add(store, record("refund_steps", "Ask the billing team"), record("note", "The printer jams when it is cold"))
+    assert [one.value for one in await store.search(query, ["acme"], 5, strict=True)] == expected
+
+
+async def test_weak_matches_do_not_use_up_a_strict_limit(store):
+    await add(store, record("weak", "zebra"), *(record(f"k{n}", f"invoice sent {n}") for n in range(9)))
+    assert await values(store, "zebra invoice sent late", limit=1) == ["zebra"]
+    assert [one.key[0] for one in await store.search("zebra invoice sent late", ["acme"], 2, strict=True)] == ["k", "k"]
+
+
+async def test_forgetting_reaches_one_key_or_scope_of_one_namespace(store_of, namespace):
+    store, neighbour = store_of(namespace), store_of(f"{namespace}-corp")
+    assert await store.forget("acme") == 0
+    await add(neighbour, record("plan", "neighbour"))
+    await add(store, *(record("plan", day // 2, day) for day in range(140)))
+    await add(store, record("plan b", "kept"), record("plan", "elsewhere", scope="other"))
+    assert [await store.forget("acme", key) for key in ("", "plan", "plan")] == [0, 70, 0]
+    assert await values(store, "plan") == ["kept"]
+    assert [await store.forget("acme") for _ in range(2)] == [1, 0]
+    assert await values(store, "plan") == []
+    assert [one.value for one in await exported(store)] == ["elsewhere"]
+    assert await values(neighbour, "plan") == ["neighbour"]
+
+
+@pytest.mark.parametrize("key", [None, "plan"])
+async def test_a_repeated_promotion_does_not_bring_back_the_forgotten(store, key):
+    promoted = {"id": record("plan", "gold"), "same": record("plan", "gold", 1)}
+    await store.add(promoted, FIRST)
+    assert await store.forget("acme", key) == 1
+    await store.add(promoted, FIRST)
+    assert await exported(store) == []
+    await store.add(promoted, Origin("task:b", 0))
+    await store.supersede("acme", SECOND)
+    assert await values(store, "plan") == ["gold"]
+
+
+@pytest.mark.parametrize("key", [None, "plan"])
+async def test_a_backup_can_be_imported_after_forgetting(store, key):
+    await add(store, record("other", 1))
+    for _ in range(2):
+        await store.add({"id": record("plan", "gold")})
+        assert await values(store, "plan") == ["gold"]
+        await store.forget("acme", key)
+
+
+async def test_an_export_is_whole_and_oldest_first_and_imports_equal(store_of, namespace):
+    store, copy = store_of(namespace), store_of(f"{namespace}-copy")
+    assert await exported(store) == []
+    history = [record("plan", f"{day % 3}" + "-" * 5000, day // 2) for day in range(70)]
+    others = [record("the", "", scope="é {x}"), record("large", "-" * 600_000, scope="é {x}")]
+    await add(store, *history[2:], *others)
+    await add(store, *history[:2])
+    await store.add({"id": record("withdrawn", 1)}, FIRST)
+    await store.supersede("acme", SECOND)
+    assert await exported(store, "acme") == history
+    await copy.add({str(n): one for n, one in enumerate(await exported(store))})
+    assert await exported(copy, "acme") == history
+    assert sorted((one for one in await exported(copy) if one.scope != "acme"), key=lambda one: one.key) == others[::-1]
+
+
+@pytest.mark.parametrize("keys", [[None], ["plan", "large"]])
+async def test_forgetting_leaves_only_promotion_ids_in_redis(url, namespace, keys):
+    server = Server(parse_address(url))
+    await server.open()
+    store = open_store("redis", server, Keys(namespace, 1), namespace)
+    promoted = {"id": record("large", "-" * 600_000)}
+    await add(store, record("plan", "gold"), record("plan", "gold", 1))
+    await store.add(promoted, FIRST)
+    for key in keys:
+        await store.forget("acme", key)
+    await store.add(promoted, FIRST)
+    assert await server.call("", "KEYS", f"workmem:{namespace}:*") == [Keys(namespace, 1).long_term("acme") + "ids"]
+    await server.close()
+
+
+@pytest.mark.parametrize("journal", ["DELETE", "WAL"])
+@pytest.mark.parametrize("key", [None, "zzqkey"])
+async def test_forgotten_text_is_gone_from_the_files(tmp_path, journal, key):
+    store, path = store_in_process(), tmp_path / ".workmem/long-term.db"
+    await add(store, record("plan", "gold", scope="other"))
+    with closing(sqlite3.connect(path)) as onlooker:
+        onlooker.execute(f"PRAGMA journal_mode = {journal}").fetchall()
+        onlooker.execute("SELECT * FROM scopes").fetchall()
+        for n in range(6):
+            await add(store, record("zzqkey", f"xxsecret{n} " * 900, n), record(f"k{n}", n, scope="other"))
+        assert any(b"xxsecret" in file.read_bytes() for file in path.parent.iterdir())
+        assert await store.forget("acme", key) == 6
+        left = b"".join(file.read_bytes() for file in path.parent.iterdir())
+    assert [word for word in (b"xxsecret", b"zzqkey", b"acme") if word in left] == []
+
+
+def test_a_users_object_chooses_the_store():
+    setting = SimpleNamespace(name="mine", bind=lambda namespace: f"store of {namespace}")
+    assert store_in_process(setting) == "store of test"
+    assert store_name(setting, Server(parse_address("memory://"))) == "mine"
+
+
+def test_a_missing_extra_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "workmem_dist.longterm.postgres", None)
+    with pytest.raises(InvalidValue, match=r"workmem-dist\[postgres\]"):
+        store_in_process("postgres://me:secret@localhost/x")
 
 
 async def test_a_bad_value_stores_nothing(store):
