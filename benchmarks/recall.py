@@ -71,18 +71,15 @@ def made_up_passages(real: list[Passage], count: int) -> Iterator[Passage]:
 def minilm() -> Callable[[Sequence[str]], list[list[float]]]:
     """Mean pooling over at most 256 tokens, as sentence-transformers runs this model."""
     download = import_module("huggingface_hub").hf_hub_download
-    tokenizer = import_module("tokenizers").Tokenizer.from_file(download(MODEL, "tokenizer.json"))
-    tokenizer.no_padding()
-    tokenizer.enable_truncation(256)
+    tokenizers = import_module("tokenizers")
+    recipe = tokenizers.Tokenizer.from_file(download(MODEL, "tokenizer.json"))
+    recipe.padding, recipe.truncation = None, tokenizers.Truncation(256)
+    tokenizer = recipe.compile()
     model = import_module("onnxruntime").InferenceSession(download(MODEL, "onnx/model.onnx"))
 
     def embed_one(text: str) -> list[float]:
-        tokens = tokenizer.encode(text)
-        feed = {
-            "input_ids": [tokens.ids],
-            "attention_mask": [tokens.attention_mask],
-            "token_type_ids": [tokens.type_ids],
-        }
+        ids = list(tokenizer.encode(text).ids)
+        feed = {"input_ids": [ids], "attention_mask": [[1] * len(ids)], "token_type_ids": [[0] * len(ids)]}
         mean = model.run(None, feed)[0][0].mean(axis=0)
         return list((mean / (mean @ mean) ** 0.5).tolist())
 
@@ -128,10 +125,14 @@ async def speed(
 
     async def report_holds(phase: str) -> None:
         nonlocal met
-        longest = max((entry[2] / 1000 for entry in await server.call("", "SLOWLOG", "GET", -1)), default=0)
+        log = await server.call("", "SLOWLOG", "GET", -1)
         await server.call("", "SLOWLOG", "RESET")
-        print(f"  longest Redis call in {phase}: " + (f"{longest:.1f} ms" if longest else "under 0.5 ms"))
-        met &= longest <= MAX_HOLD_MS
+        # The last phase's SLOWLOG RESET is in the log too, and is no call of the store's.
+        calls = [(micros / 1000, command[0]) for _, _, micros, command, *_ in log if command[0] != "SLOWLOG"]
+        slowest = sorted(calls, reverse=True)[:3]
+        shown = ", ".join(f"{command} {ms:.1f} ms" for ms, command in slowest)
+        print(f"  longest Redis calls in {phase}: {shown or 'under 0.5 ms'}")
+        met &= all(ms <= MAX_HOLD_MS for ms, _ in slowest)
 
     for name, store in stores.items():
         print(f"{name}, {size} records")
@@ -181,7 +182,7 @@ def main() -> None:
     parser.add_argument("--records", type=int, default=100_000)
     parser.add_argument("--postgres", metavar="URL", help="a scratch database")
     parser.add_argument(
-        "--hybrid", action="store_true", help="needs pgvector, onnxruntime, tokenizers, huggingface_hub"
+        "--hybrid", action="store_true", help="needs pgvector, onnxruntime, tokenizers>=1, huggingface_hub"
     )
     options = parser.parse_args()
     if options.hybrid and not options.postgres:
