@@ -77,3 +77,15 @@ async def test_a_backup_restores_what_was_forgotten_and_imports_once(memory):
         await memory.import_records(backup)
         assert [record async for record in memory.export_records("acme")] == backup
     assert [record.value for record in backup] == ["gold", "silver", "gold"]
+
+
+async def test_a_shared_session_carries_no_conclusion_into_another_scope(memory):
+    await run(memory, echo, [Step("secret-plan", promote=True)], session="shared", scope="acme")
+    for scope, sees in ("globex", False), ("acme", True):
+        task = await memory.create_task("Chat", session="shared", scope=scope)
+        assert ("secret-plan" in (await task.context(500)).text) == sees
+
+
+async def test_one_incidental_word_brings_no_record_into_a_context(memory):
+    await memory.remember("refund procedure", "Refund to the original card")
+    assert "Refund" not in (await (await memory.create_task("Plan birthday card")).context(500)).text

@@ -27,7 +27,9 @@ class Background:
     async def turns(self, state: TaskRow, *, every: bool = False) -> list[Line]:
         if state.session is None:
             return []
-        latest = await Session(self._services.namespace, state.session)._latest(MAX_TURNS if every else MOST_TURNS)
+        latest = await Session(self._services.namespace, state.session)._latest(
+            MAX_TURNS if every else MOST_TURNS, state.scopes
+        )
         return [Line(turn.role, f"turn:{number}", turn.text) for number, turn in latest.items()]
 
     async def recalled(self, state: TaskRow, goal: str) -> list[Line]:

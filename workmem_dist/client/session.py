@@ -1,6 +1,7 @@
 """Session memory: one conversation, bounded in length, which expires when nothing is added to it."""
 
 import secrets
+from collections.abc import Collection
 
 import msgspec
 
@@ -38,16 +39,17 @@ class Session:
         """The turns that are kept, oldest first."""
         return list((await self._latest(MAX_TURNS)).values())
 
-    async def _add_once(self, id: str, role: str, text: str) -> None:
+    async def _add_once(self, id: str, role: str, text: str, scope: str | None = None) -> None:
         defaults = {"default_turns": DEFAULT_TURNS, "default_idle": DEFAULT_IDLE_SECONDS * 1000}
-        turn = msgspec.json.encode([role, text]).decode()
+        turn = msgspec.json.encode([role, text, scope]).decode()
         await self._server.run("session", self._keys, {"id": id, "turn": turn} | defaults | self._limits)
 
-    async def _latest(self, count: int) -> dict[int, Turn]:
-        """By their number in the conversation."""
+    async def _latest(self, count: int, scopes: Collection[str] | None = None) -> dict[int, Turn]:
+        """By their number in the conversation. With `scopes`, without the conclusions of tasks in any other."""
         turns = {}
         for row in await self._server.call(self._keys[0], "LRANGE", self._keys[0], -count, -1):
             number, at, turn = row.split(" ", 2)
-            role, text = msgspec.json.decode(turn)
-            turns[int(number)] = Turn(role, text, moment(int(at)))
+            role, text, scope = msgspec.json.decode(turn)
+            if scope is None or scopes is None or scope in scopes:
+                turns[int(number)] = Turn(role, text, moment(int(at)))
         return turns

@@ -46,7 +46,7 @@ async def promote(task: TaskStore, services: Services) -> None:
         if state.session and conclusions and (await task.state()).epoch == state.epoch:
             text = "\n".join(conclusions)[:LONGEST_TURN]
             once = hashlib.sha256(f"{task.keys.handle}\t{text}".encode()).hexdigest()[:32]
-            await Session(task.namespace, state.session)._add_once(once, "assistant", text)
+            await Session(task.namespace, state.session)._add_once(once, "assistant", text, state.scopes[0])
     except NotFound:
         raise
     except Exception as error:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from typing import Any
 from urllib.parse import quote
 
 import anyio
@@ -110,5 +111,5 @@ class Database:
                     raise
 
     async def _connect(self) -> Db:
-        settings = _DEFAULTS | conninfo_to_dict(self._url) | {"client_encoding": "UTF8"}
+        settings: dict[str, Any] = _DEFAULTS | conninfo_to_dict(self._url) | {"client_encoding": "UTF8"}
         return await Db.connect(make_conninfo("", **settings), autocommit=True)

@@ -11,7 +11,7 @@ from workmem_dist.model.terms import query_terms, record_terms, text_terms
 from workmem_dist.model.values import encode
 
 # In a query of up to this many terms, no term is incidental.
-_SHORT_QUERY = 3
+_SHORT_QUERY = 2
 
 
 async def search_strictly(store: LongTermStore, query: str, scopes: Sequence[str], limit: int) -> list[Record]:
