@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from workmem_dist.cli import control, dev_server, long_term, look, plans, serve, tell
+from workmem_dist.cli import control, dev_server, doctor, long_term, look, plans, serve, tell
 from workmem_dist.cli.terminal import describe, say, show_logs
 
 app = typer.Typer(
@@ -34,6 +34,7 @@ for command in (
     long_term.forget,
     long_term.export,
     long_term.import_,
+    doctor.doctor,
     dev_server.dev_server,
 ):
     app.command(command.__name__.rstrip("_").replace("_", "-"))(command)

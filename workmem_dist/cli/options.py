@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager
 from typing import Annotated, TypeVar
 
 from typer import Argument, Option
@@ -20,11 +21,16 @@ TaskId = Annotated[str, Argument(metavar="TASK", help="The task's id.")]
 Concurrency = Annotated[int, Option(min=1, metavar="N", help="How many steps to run at once.")]
 
 
-def with_memory(url: str | None, namespace: str | None, use: Callable[[Memory], Awaitable[T]]) -> T:
+def with_memory(
+    url: str | None,
+    namespace: str | None,
+    use: Callable[[Memory], Awaitable[T]],
+    opener: Callable[..., AbstractAsyncContextManager[Memory]] = connect,
+) -> T:
     """Calls `use` with a memory that other processes can reach."""
 
     async def connected() -> T:
-        async with connect(url, namespace=namespace) as memory:
+        async with opener(url, namespace=namespace) as memory:
             if memory.label.startswith("memory://"):
                 raise InvalidValue(
                     "no other process can reach memory://; give a server's URL (`workmem dev-server` starts one), "

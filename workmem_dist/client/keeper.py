@@ -19,6 +19,8 @@ from workmem_dist.store.namespace import Namespace
 
 BEATS_A_LEASE = 3
 LONGEST_PAUSE = 5.0
+# After an outage, a beat must get through within the grace that coordinators give.
+BEAT_REPLY_SECONDS = 1
 
 log = logging.getLogger("workmem_dist")
 
@@ -67,7 +69,9 @@ class LeaseKeeper:
             runner.run(self._beat_everywhere())
 
     async def _beat_everywhere(self) -> None:
-        namespace = Namespace(self._namespace.server.for_another_loop().patient(), self._namespace.name)
+        namespace = Namespace(
+            self._namespace.server.for_another_loop(BEAT_REPLY_SECONDS).patient(), self._namespace.name
+        )
         beats = [asyncio.create_task(self._beat(namespace, partition)) for partition in namespace.keys.partitions]
         await self._closed.wait()
         for beat in beats:

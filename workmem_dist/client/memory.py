@@ -31,6 +31,7 @@ from workmem_dist.model.values import decode, encode
 from workmem_dist.store.address import parse_address
 from workmem_dist.store.creation import create_task
 from workmem_dist.store.events import monitor_events
+from workmem_dist.store.health import refuse_eviction
 from workmem_dist.store.keys import TaskKeys
 from workmem_dist.store.namespace import Namespace
 from workmem_dist.store.server import Server
@@ -200,6 +201,11 @@ def connect_unbound(url: str | None, namespace: str | None) -> AbstractAsyncCont
     return _opened(url, namespace, None, None, bound=False)
 
 
+def connect_to_examine(url: str | None, namespace: str | None) -> AbstractAsyncContextManager[Memory]:
+    """Opens a namespace even on a server that `connect` would refuse for its eviction policy."""
+    return _opened(url, namespace, os.environ.get("WORKMEM_LONG_TERM") or None, None, bound=True, examining=True)
+
+
 @asynccontextmanager
 async def _opened(
     url: str | None,
@@ -207,6 +213,7 @@ async def _opened(
     long_term: str | LongTermSetting | None,
     tokenizer: str | Callable[[str], int] | None,
     bound: bool,
+    examining: bool = False,
 ) -> AsyncIterator[Memory]:
     url = url or os.environ.get("WORKMEM_URL")
     if not url:
@@ -219,6 +226,8 @@ async def _opened(
     async with AsyncExitStack() as stack:
         stack.push_async_callback(_shielded, server.close)
         await server.open()
+        if not examining:
+            await refuse_eviction(server)
         space = Namespace(server, name)
         store, identity = open_store(long_term, server, space.keys, name), store_name(long_term, server)
         stack.push_async_callback(_shielded, store.close)

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import time
 
 import anyio
 import msgspec
@@ -20,8 +19,6 @@ from workmem_dist.store.task_store import TaskStore
 
 POLL_SECONDS = 1.0
 PRESENCE_LEASE = 3000
-# After an outage, live workers need a moment to renew their leases.
-OUTAGE_GRACE_SECONDS = 2
 CHORES_AT_ONCE = 16
 
 log = logging.getLogger("workmem_dist")
@@ -66,8 +63,7 @@ class Coordinator:
                 )
 
     async def _tend(self, task: TaskStore) -> None:
-        spares_leases = time.monotonic() < task.namespace.server.outages.last_seen + OUTAGE_GRACE_SECONDS
-        reply = msgspec.json.decode(await task.run("tend", coordinator=self._id, spares_leases=spares_leases))
+        reply = msgspec.json.decode(await task.run("tend", coordinator=self._id))
         chore = (reply.get("chore"), task.keys.handle)
         if chore[0] and chore not in self._chores:
             self._chores[chore] = asyncio.create_task(self._do(chore[0], task))

@@ -31,7 +31,7 @@ class RedisStore:
         entries = await to_thread.run_sync(to_entries, records, origin)
         scopes = {entry.scope for entry in entries}
         for scope in scopes:
-            await self._server.call(self._scopes, "SADD", self._scopes, scope)
+            await self._server.call(self._scopes, "SADD", self._scopes, scope, writes=True)
         for entry in entries:
             while not await self._add(entry):
                 pass
@@ -102,7 +102,7 @@ class RedisStore:
             await self._server.call(self._scopes, "SREM", self._scopes, scope)
             if not await self._server.call(records, "EXISTS", records):
                 return
-        await self._server.call(self._scopes, "SADD", self._scopes, scope)
+        await self._server.call(self._scopes, "SADD", self._scopes, scope, writes=True)
 
     async def _add(self, entry: Entry) -> bool:
         """False if a `forget` took the parts before they were published."""

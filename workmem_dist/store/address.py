@@ -27,6 +27,8 @@ class Address:
     sentinels: tuple[Endpoint, ...] = ()
     service: str = ""
     sentinel_login: dict[str, Any] = field(default_factory=dict, repr=False)
+    replica_wait: float = 1
+    allow_eviction: bool = False
 
     @property
     def in_process(self) -> bool:
@@ -80,8 +82,11 @@ def _over_network(scheme: str, rest: str) -> Address:
         raise ValueError
     first = f"{scheme.removesuffix('+sentinel')}://{login}{at}{hosts.split(',')[0]}/{path.lstrip('/')}?{parts.query}"
     options: dict[str, Any] = dict(parse_url(first))
-    for name in ("sentinel_username", "sentinel_password"):
+    for name in ("sentinel_username", "sentinel_password", "replica_wait", "allow_eviction"):
         options.pop(name, None)
+    replica_wait, allow_eviction = float(query.get("replica_wait", 1)), query.get("allow_eviction", "false").lower()
+    if not 0 <= replica_wait <= 60 or allow_eviction not in ("true", "false", "1", "0"):
+        raise ValueError
     return Address(
         label=f"{scheme}://{hosts}{parts.path}",
         connection_class=options.pop("connection_class", Connection),
@@ -89,6 +94,8 @@ def _over_network(scheme: str, rest: str) -> Address:
         sentinels=tuple((str(sentinel.hostname), sentinel.port or 26379) for sentinel in sentinels),
         service=unquote(service),
         sentinel_login={name: query.get(f"sentinel_{name}") for name in ("username", "password")},
+        replica_wait=replica_wait,
+        allow_eviction=allow_eviction in ("true", "1"),
     )
 
 

@@ -15,6 +15,7 @@ PARTITION_KEYS = (
     "duties",
     "holders",
     "roster",
+    "pulse",
     "receipts",
     "lanes",
     "monitor",

@@ -43,7 +43,7 @@ class Namespace:
             return  # There is nobody to disagree with, and the default store follows the current folder.
         ours = {"format": str(FORMAT), "partitions": str(len(self.keys.partitions))}
         ours |= {"long_term": long_term} if long_term else {}
-        theirs = pairs(await self.server.run("open", [self.keys.settings], ours))
+        theirs = pairs(await self.server.run("open", [self.keys.settings], ours, durable=False))
         advice = {
             "format": "use the release of workmem-dist that wrote it",
             "partitions": "a namespace cannot move between a single server and a cluster",
@@ -57,7 +57,7 @@ class Namespace:
                 )
 
     async def rebind(self, long_term: str) -> None:
-        await self.server.call(self.keys.settings, "HSET", self.keys.settings, "long_term", long_term)
+        await self.server.call(self.keys.settings, "HSET", self.keys.settings, "long_term", long_term, writes=True)
 
     async def run(
         self, script: str, partition: Partition, tasks: Sequence[TaskKeys], args: dict[str, Any], *payloads: str
@@ -66,7 +66,9 @@ class Namespace:
         for task in tasks:
             keys += task.keys
         args["tasks"], args["clustered"] = [task.handle for task in tasks], self.server.clustered
-        return await self.server.run(script, keys, args, *payloads)
+        # Heartbeats and bare claims are made again if they are lost; whatever follows a claim waits for it too.
+        durable = script not in ("beat", "poll") and args.get("reports") != []
+        return await self.server.run(script, keys, args, *payloads, durable=durable)
 
     async def run_once(self, script: str, partition: Partition, tasks: Sequence[TaskKeys], args: dict[str, Any]) -> Any:
         """Runs a script that keeps a receipt, adding the lane and sequence to `args`."""

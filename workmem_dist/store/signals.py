@@ -6,7 +6,8 @@ from collections.abc import Callable
 from redis.exceptions import RedisError
 
 from workmem_dist.store.namespace import Namespace
-from workmem_dist.store.server import REPLY_SECONDS, exchange
+from workmem_dist.store.routing import exchange
+from workmem_dist.store.server import REPLY_SECONDS
 
 RESUBSCRIBE_SECONDS = 1
 

@@ -19,6 +19,7 @@ from workmem_dist.worker.attempt import Attempt, Handler, release_of
 from workmem_dist.worker.desk import Desk
 
 VERIFY_SECONDS = 3
+LAPSE_SECONDS = 0.5
 GIVE_WAY_SECONDS = 0.25
 
 
@@ -38,8 +39,8 @@ class Worker:
             partition.number: Desk(Advancer(services.namespace, partition, claimant)) for partition in partitions
         }
         self._in_line: dict[Desk, None] = {}  # Desks that may have work, in the order in which they get free slots.
-        self._asked = 0  # Slots that calls under way may fill.
-        self._held: deque[Grant] = deque()  # Claimed, and waiting to run alone or behind one that does.
+        self._asked: dict[Desk, int] = {}  # Slots that calls under way may fill.
+        self._held: deque[Grant] = deque()  # Claimed, and waiting for a slot or to run alone.
         self._running: set[Attempt] = set()
         self._tasks: set[asyncio.Task[None]] = set()
         self._alone = False
@@ -73,10 +74,15 @@ class Worker:
             await _close_by_force(list(self._tasks))
 
     async def _serve(self, desk: Desk) -> None:
+        loop = asyncio.get_running_loop()
         while True:
             want = self._allot(desk)
+            # A partition that does not answer must not keep slots from the others.
+            lapse = loop.call_later(LAPSE_SECONDS, self._give_back, desk) if len(self._desks) > 1 and want else None
             grants = await desk.exchange(want, waits=not self._stopping)
-            self._asked -= want
+            if lapse:
+                lapse.cancel()
+            self._asked.pop(desk, None)
             self._held += grants
             self._start_held()
             if len(grants) == want or desk.advancer.next_up:
@@ -92,21 +98,29 @@ class Worker:
     def _free(self) -> int:
         if self._stopping or self._giving_way or self._alone or self._held:
             return 0
-        return max(self._slots - len(self._running) - self._asked, 0)
+        return max(self._slots - len(self._running) - sum(self._asked.values()), 0)
 
     def _allot(self, desk: Desk) -> int:
         """Free slots go to the desk that has waited longest, so that a busy partition starves no other."""
         self._in_line[desk] = None
-        if next(iter(self._in_line)) is not desk or not (want := min(self._free(), MAX_BATCH)):
+        if self._first_in_line() is not desk or not (want := min(self._free(), MAX_BATCH)):
             self._stir_next()
             return 0
         del self._in_line[desk]
-        self._asked += want
+        self._asked[desk] = want
         return want
 
+    def _give_back(self, desk: Desk) -> None:
+        del self._asked[desk]
+        self._start_held()
+        self._stir_next()
+
+    def _first_in_line(self) -> Desk | None:
+        return next((desk for desk in self._in_line if not desk.busy), None)
+
     def _stir_next(self) -> None:
-        if self._in_line and self._free():
-            next(iter(self._in_line)).stirred.set()
+        if self._in_line and self._free() and (desk := self._first_in_line()):
+            desk.stirred.set()
 
     def _start_held(self) -> None:
         while self._held:
@@ -114,7 +128,7 @@ class Worker:
             desk = self._desks[grant.task.partition.number]
             if self._stopping:
                 desk.send(release_of(grant))
-            elif self._alone or (grant.alone and (self._running or self._asked)):
+            elif self._alone or len(self._running) >= self._slots or (grant.alone and (self._running or self._asked)):
                 return
             else:
                 self._alone = grant.alone

@@ -3,6 +3,7 @@
 -- args: holder (see lib/presence). Returns: milliseconds until something is due (-1: nothing), then the handles due now.
 --include task
 --include presence
+feel_pulse()
 beat(args.holder)
 forget_the_dead()
 call('ZADD', partition.idle, 0, COORDINATORS .. '\t' .. args.holder.id)

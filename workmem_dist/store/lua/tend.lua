@@ -1,12 +1,13 @@
 #!lua flags=allow-oom
 -- Does what is due for one task. Everything follows from stored state, so a repeat only does what is due next.
--- args: tasks, coordinator (without one, only cascades and backoffs move on), spares_leases
+-- args: tasks, coordinator (without one, only cascades and backoffs move on)
 -- Returns: JSON {pending, chore}, where the chore is for this coordinator's process to do.
 -- Events: step.lost, step.retrying, step.failed, task.deleted, and those of the cascade
 --include cascade
 --include erase
+--include presence
 local MAX_LOSSES = 5
-local RECHECK = 1000
+local RECHECK, SPARED_FOR = 1000, 250
 
 local function take_back(task, id, step)
   local timed_out, reserved = step.deadline and step.deadline <= now, step.reserved
@@ -23,9 +24,10 @@ end
 
 -- A lease lasts as long as its holder's heartbeat, up to the step's timeout.
 local function check_leases(task)
+  local spares_leases = is_recovering()
   for _, id in ipairs(overdue(task.key.leases, 200)) do
     local step = read_step(task, id)
-    local alive = alive_until(step.holder) or (args.spares_leases and now + RECHECK)
+    local alive = alive_until(step.holder) or (spares_leases and now + SPARED_FOR)
     if alive and (step.deadline or now + 1) > now then
       lease_until(task, id, step, alive)
     else

@@ -13,3 +13,19 @@ end
 local function forget_the_dead()
   for _, id in ipairs(overdue(partition.holders, 32)) do forget_holder(id) end
 end
+
+-- If no heartbeat or poll at all came for a while, Redis itself may have been away, or cut off. Then nobody's silence
+-- means anything until the living have had time to be heard. `pulse` holds the last sign of life, and the end of that grace.
+local SILENCE, GRACE = 1500, 1500
+
+local function is_recovering()
+  local pulse = call('HMGET', partition.pulse, 'at', 'grace_until')
+  return now - (tonumber(pulse[1]) or 0) > SILENCE or now < (tonumber(pulse[2]) or 0)
+end
+
+local function feel_pulse()
+  if now - (tonumber(call('HGET', partition.pulse, 'at')) or 0) > SILENCE then
+    call('HSET', partition.pulse, 'grace_until', now + GRACE)
+  end
+  call('HSET', partition.pulse, 'at', now)
+end

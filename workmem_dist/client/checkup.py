@@ -1,0 +1,109 @@
+"""The checks behind `workmem doctor`."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+
+import anyio
+from msgspec import Struct
+
+from workmem_dist.client.services import Services
+from workmem_dist.context.tokens import count_bytes
+from workmem_dist.errors import NotFound, WorkmemError
+from workmem_dist.longterm.protocol import DEFAULT_SCOPE
+from workmem_dist.model.plan import listed
+from workmem_dist.store.health import describe_primaries
+from workmem_dist.store.task_store import TaskStore
+
+NEARLY_FULL = 0.9
+NOT_TOLD = "the server does not say (INFO and CONFIG are forbidden); check it yourself"
+
+
+class Check(Struct, frozen=True):
+    """`level` is ok, warning or problem."""
+
+    name: str
+    level: str
+    detail: str
+
+
+async def check_up(services: Services) -> list[Check]:
+    server, checks = services.namespace.server, []
+    if server.fake:
+        checks.append(Check("server", "warning", "this is fakeredis, which keeps nothing"))
+    else:
+        for node, fields in (await describe_primaries(server)).items():
+            checks += _server_checks(f"{node}: " if server.clustered else "", fields)
+    if await services.tokenizer.counter() is count_bytes:
+        checks.append(Check("tokenizer", "warning", "no vocabulary, so contexts count bytes; set TIKTOKEN_CACHE_DIR"))
+    else:
+        checks.append(Check("tokenizer", "ok", "the vocabulary loads"))
+    return [*checks, await _long_term(services), *await _crew(services)]
+
+
+def _server_checks(node: str, fields: Mapping[str, str]) -> Iterator[Check]:
+    version = fields.get("valkey_version") or fields.get("redis_version") or "7.0 or later"
+    yield Check("version", "ok", f"{node}{'Valkey' if 'valkey_version' in fields else 'Redis'} {version}")
+
+    policy = fields.get("maxmemory_policy")
+    if policy is None or policy == "noeviction":
+        yield Check("eviction", "ok" if policy else "warning", node + (policy or NOT_TOLD))
+    elif policy.startswith("allkeys"):
+        yield Check("eviction", "problem", f"{node}{policy} can drop a live task's keys; set noeviction")
+    else:
+        yield Check("eviction", "warning", f"{node}{policy} spares tasks but can drop sessions")
+
+    if limit := int(fields.get("maxmemory", 0)):
+        share = int(fields["used_memory"]) / limit
+        level = "problem" if share >= 1 else "warning" if share > NEARLY_FULL else "ok"
+        yield Check("memory", level, f"{node}{share:.0%} of maxmemory is used")
+
+    fsync = fields.get("appendfsync")
+    if fields.get("aof_enabled") == "1":
+        risk = {"always": "", "no": "; a power cut can lose many seconds"}.get(
+            fsync or "", "; a power cut can lose a second"
+        )
+        yield Check("persistence", "ok", f"{node}AOF, appendfsync {fsync or 'unknown'}{risk}")
+    else:
+        detail = "no AOF, so a restart loses acknowledged writes; set appendonly yes"
+        yield Check("persistence", "warning", node + (detail if "aof_enabled" in fields else NOT_TOLD))
+
+    replicas = fields.get("connected_slaves")
+    if replicas is None or replicas == "0":
+        yield Check(
+            "replicas", "warning", node + ("none, so writes rest on this server alone" if replicas else NOT_TOLD)
+        )
+    else:
+        yield Check("replicas", "ok", f"{node}{replicas} connected")
+
+
+async def _long_term(services: Services) -> Check:
+    try:
+        with anyio.fail_after(10):
+            await services.long_term.search("reachable", [DEFAULT_SCOPE], 1)
+    except (WorkmemError, TimeoutError) as error:
+        return Check("long-term store", "problem", str(error) or "it does not answer")
+    return Check("long-term store", "ok", services.long_term_name)
+
+
+async def _crew(services: Services) -> list[Check]:
+    namespace = services.namespace
+    roster, live = await namespace.roster(), 0
+    ready: Counter[str] = Counter()
+    for keys in await namespace.all_tasks():
+        with suppress(NotFound):
+            if not (state := await TaskStore(namespace, keys).state()).ended_at:
+                live += 1
+                ready.update(state.ready)
+    coordinators = sum(presence.coordinator for presence in roster)
+    served = {role for presence in roster for role in presence.roles}
+    missing = "none is running, so lost steps are not taken back and nothing is promoted or deleted"
+    unserved = sorted(ready.keys() - served)
+    return [
+        Check("coordinators", "ok", f"{coordinators} running")
+        if coordinators
+        else Check("coordinators", "problem" if live else "warning", missing),
+        Check("workers", "problem", f"steps are ready, but no live worker has role {listed(unserved)}")
+        if unserved
+        else Check("workers", "ok", f"no ready step lacks one; roles served: {listed(sorted(served))}"),
+    ]

@@ -1,0 +1,44 @@
+"""What each primary says of itself. An ACL or a managed service may forbid asking."""
+
+import asyncio
+from contextlib import suppress
+
+from redis.exceptions import RedisError
+
+from workmem_dist.errors import Unavailable
+from workmem_dist.store.address import Endpoint
+from workmem_dist.store.routing import ask
+from workmem_dist.store.server import Server
+
+
+async def describe_primaries(server: Server, section: str = "default") -> dict[str, dict[str, str]]:
+    """The fields of INFO, and `appendfsync`, for each primary: as many of them as it will tell."""
+
+    async def describe(endpoint: Endpoint | None) -> dict[str, str]:
+        fields: dict[str, str] = {}
+        with suppress(OSError, RedisError):
+            lines = (await ask(server.address.dial(endpoint), "INFO", section)).splitlines()
+            fields = dict(line.split(":", 1) for line in lines if ":" in line)
+        if section == "default" or not fields:
+            with suppress(OSError, RedisError):
+                reply = await ask(server.address.dial(endpoint), "CONFIG", "GET", "maxmemory-policy", "appendfsync")
+                fields |= {name.replace("-", "_"): value for name, value in zip(reply[::2], reply[1::2], strict=True)}
+        return fields
+
+    try:
+        primaries = await server.routes.primaries()
+    except (OSError, RedisError) as error:
+        raise Unavailable(f"cannot find the primaries behind {server.address.label}: {error}") from None
+    names = [f"{endpoint[0]}:{endpoint[1]}" if endpoint else server.address.label for endpoint in primaries]
+    return dict(zip(names, await asyncio.gather(*map(describe, primaries)), strict=True))
+
+
+async def refuse_eviction(server: Server) -> None:
+    if server.fake or server.address.allow_eviction:
+        return
+    for name, fields in (await describe_primaries(server, "memory")).items():
+        if (policy := fields.get("maxmemory_policy", "")).startswith("allkeys"):
+            raise Unavailable(
+                f"Redis at {name} has maxmemory-policy {policy}, which can drop a live task's keys: set it to "
+                "noeviction, or add ?allow_eviction=true to the URL to take that risk"
+            )
