@@ -1,12 +1,18 @@
-"""Every test that takes `url` or `memory` runs on fakeredis and on a real server."""
+"""Every test that takes `url` or `memory` runs on fakeredis and on a real server.
 
+WORKMEM_TEST_TOPOLOGY=single|sentinel|cluster runs them on that deployment alone.
+"""
+
+import os
 import uuid
 
 import pytest
-from support import free_port, real_server
+from topologies import TOPOLOGIES
 from vocabulary import provide_vocabulary
 
 from workmem_dist import connect
+
+TOPOLOGY = os.environ.get("WORKMEM_TEST_TOPOLOGY")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -29,11 +35,11 @@ def isolated_environment(monkeypatch, tmp_path):
 @pytest.fixture(scope="session")
 def real_url(tmp_path_factory):
     """One server for the session. Tests keep apart by `namespace`."""
-    with real_server(tmp_path_factory.mktemp("redis"), free_port()) as url:
-        yield url
+    with TOPOLOGIES[TOPOLOGY or "single"](tmp_path_factory.mktemp("redis")) as deployment:
+        yield deployment.url
 
 
-@pytest.fixture(params=["fake", "real"])
+@pytest.fixture(params=["real"] if TOPOLOGY else ["fake", "real"])
 def url(request):
     return request.getfixturevalue("real_url") if request.param == "real" else f"memory://{uuid.uuid4().hex}"
 

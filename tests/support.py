@@ -4,7 +4,6 @@ import asyncio
 import os
 import shutil
 import socket
-import subprocess
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
@@ -26,16 +25,16 @@ def require(found, what):
     return found
 
 
+def server_program():
+    return require(shutil.which("redis-server") or shutil.which("valkey-server"), "redis-server on PATH")
+
+
 @contextmanager
 def real_server(folder, port, *options):
-    program = require(shutil.which("redis-server") or shutil.which("valkey-server"), "redis-server on PATH")
-    command = [program, "--port", str(port), "--bind", "127.0.0.1", "--dir", folder, "--save", "", *options]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
-        try:
-            assert any("Ready to accept" in line for line in server.stdout), "the server did not start"
-            yield f"redis://127.0.0.1:{port}"
-        finally:
-            server.kill()
+    from topologies import Node
+
+    with Node(folder, *options, port=port) as node:
+        yield node.url
 
 
 @asynccontextmanager
