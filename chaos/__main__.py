@@ -1,0 +1,90 @@
+"""Runs random plans under random faults. Exits with 1 if a promise was broken or a task got stuck."""
+
+import argparse
+import asyncio
+import os
+import shutil
+import signal
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+from chaos.run import Tally, run
+from chaos.sabotage import PATCHES, copy_without
+from chaos.servers import PROGRAM
+
+SHARES = {"single": 3, "sentinel": 1}
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m chaos", description=__doc__)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--steps", type=int, help="at least so many succeed (100,000; 3,000 with --sabotage)")
+    parser.add_argument("--faults", type=int, help="at least so many are injected (1,000; 150 with --sabotage)")
+    parser.add_argument("--topology", choices=list(SHARES), help="only this one (both; single with --sabotage)")
+    parser.add_argument("--patience", type=float, default=45, help="seconds without progress that count as stuck (45)")
+    parser.add_argument("--sabotage", choices=list(PATCHES), help="run a scratch copy that lacks this safeguard")
+    parser.add_argument("--folder", type=Path, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if not PROGRAM:
+        parser.error("neither redis-server nor valkey-server is on PATH")
+    if any(number is not None and not number > 0 for number in (options.steps, options.faults, options.patience)):
+        parser.error("--steps, --faults and --patience must be above 0")
+    return options
+
+
+def become_sabotaged(options: argparse.Namespace, folder: Path) -> None:
+    copy_without(options.sabotage, folder)
+    print(f"running a copy without {options.sabotage}: the checker must fail", flush=True)
+    command = [sys.executable, "-m", "chaos", f"--seed={options.seed}", f"--patience={options.patience}"]
+    command += [f"--steps={options.steps or 3000}", f"--faults={options.faults or 150}"]
+    command += [f"--topology={options.topology or 'single'}", f"--folder={folder}"]
+    os.chdir(folder)
+    os.execve(sys.executable, command, os.environ | {"PYTHONPATH": str(folder)})
+
+
+def listed(counts: Counter[str]) -> str:
+    return ", ".join(f"{name} {count:,}" for name, count in sorted(counts.items()))
+
+
+def report(name: str, tally: Tally, seconds: float) -> None:
+    print(f"{name}: {tally.work['steps']:,} steps and {tally.faults.total():,} faults in {seconds:.0f} s")
+    print(f"  work: {listed(tally.work)}\n  faults: {listed(tally.faults)}", flush=True)
+    shown: Counter[str] = Counter()
+    for task_id, (promise, detail) in tally.breaches:
+        shown[promise] += 1
+        if shown[promise] <= 3:
+            print(f"  BROKEN {promise}, task {task_id}: {detail}")
+    if shown:
+        print(f"  breaches: {', '.join(f'{count} of {promise}' for promise, count in sorted(shown.items()))}")
+
+
+def main() -> int:
+    options = parse()
+    folder = options.folder or Path(tempfile.mkdtemp(prefix="workmem-chaos-"))
+    if options.sabotage:
+        become_sabotaged(options, folder)
+    os.environ.pop("WORKMEM_LONG_TERM", None)  # The run must never write to a store of the user's.
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    shares = {options.topology: 1} if options.topology else SHARES
+    print(f"seed {options.seed}, logs in {folder}", flush=True)
+    broken = 0
+    for name, share in shares.items():
+        totals = (options.steps or 100_000, options.faults or 1000)
+        steps, faults = (-(-total * share // sum(shares.values())) for total in totals)
+        began = time.monotonic()
+        tally = asyncio.run(run(folder / name, name == "sentinel", options.seed, steps, faults, options.patience))
+        report(name, tally, time.monotonic() - began)
+        broken += len(tally.breaches)
+    if broken:
+        print(f"FAILED with {broken:,} breaches; the journals, evidence and logs stay in {folder}")
+        return 1
+    shutil.rmtree(folder)
+    print("no broken promise and no stuck task")
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

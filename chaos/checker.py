@@ -1,0 +1,142 @@
+"""Holds one task's journal, events and final state against the promises. It imports nothing of the library."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from chaos import plans
+from chaos.evidence import Evidence
+from chaos.journal import Entry
+from chaos.reference import Expected, expect
+
+
+class Breach(NamedTuple):
+    """`promise` is its number in docs/concepts.md, or "once" or "stuck"."""
+
+    promise: str
+    detail: str
+
+
+def check(evidence: Evidence, journal: list[Entry]) -> list[Breach]:
+    breaches = [*_fencing(evidence, journal), *_repeats(evidence), *_contexts(journal), *_effects(evidence, journal)]
+    if evidence.stuck:
+        return [*breaches, Breach("stuck", evidence.stuck)]
+    expected = expect(evidence.plan)
+    return [*breaches, *_ending(evidence, expected), *_writes(evidence, expected)]
+
+
+def _differ(promise: str, what: str, found: Any, wanted: Any) -> Iterator[Breach]:
+    if found == wanted:
+        return
+    if isinstance(found, dict):
+        keys = [key for key in found | wanted if found.get(key) != wanted.get(key)]
+        found, wanted = ({key: side.get(key) for key in keys} for side in (found, wanted))
+    yield Breach(promise, f"{what}: found {found!r:.200}, expected {wanted!r:.200}")
+
+
+def _fencing(evidence: Evidence, journal: list[Entry]) -> Iterator[Breach]:
+    """Replays the events to learn which attempt held each step when something of it landed."""
+    holder: dict[str, int] = {}
+    committer: dict[str, int] = {}
+    started: Counter[str] = Counter()
+    noted_under: dict[str, int | None] = {}
+    for event in evidence.events:
+        step = event.step or ""
+        if event.type == "step.started":
+            started[step] += 1
+            if step in holder:
+                yield Breach("1", f"{step} was claimed while attempt {holder[step]} held it")
+            holder[step] = int(event.data["attempt"])
+            yield from _differ("4", f"the number of an attempt at {step}", holder[step], started[step])
+        elif event.type == "note.added":
+            noted_under[event.data["ref"]] = holder.get(step)
+        elif event.type == "step.succeeded" and step in holder:
+            committer[step] = holder.pop(step)
+        elif event.type.startswith("step.") and event.type != "step.context":
+            holder.pop(step, None)
+    for entry in journal:
+        if entry.kind == "noted":
+            ref = entry.data["ref"]
+            yield from _differ("1", f"the holder of {entry.step} at {ref}", noted_under.get(ref), entry.attempt)
+            if f"note of {entry.run}" not in evidence.notes.get(ref, ""):
+                yield Breach("7", f"{ref} does not read back as {entry.step} wrote it")
+    returned = {entry.run: entry for entry in journal if entry.kind == "returned"}
+    for step, result in evidence.results.items():
+        source = returned.get(result["run"])
+        if not source or (source.step, source.data["result"]) != (step, result):
+            yield Breach("1", f"no handler of {step} returned {result}")
+            continue
+        yield from _differ("1", f"the attempt whose result of {step} stands", source.attempt, committer.get(step))
+        standing = {parent: evidence.results.get(parent, {}).get("run") for parent in source.data["inputs"]}
+        yield from _differ("1", f"the results that {step} built on", source.data["inputs"], standing)
+
+
+def _repeats(evidence: Evidence) -> Iterator[Breach]:
+    for call, replies in (("increment", evidence.totals), ("set", evidence.versions)):
+        known = replies[: replies.index(None)] if None in replies else replies
+        yield from _differ("4", f"the replies to {call}", known, list(range(1, len(known) + 1)))
+    if not evidence.stuck and None not in evidence.totals:
+        yield from _differ("4", "the count of calls", evidence.facts.get("calls"), len(evidence.totals))
+    yield from _differ("4", "task.created events", sum(event.type == "task.created" for event in evidence.events), 1)
+    yield from _differ("4", "distinct notes", len(set(evidence.notes.values())), len(evidence.notes))
+    versions = Counter((e.data["key"], e.data["version"]) for e in evidence.events if e.type == "fact.written")
+    yield from _differ("4", "versions announced twice", [version for version, n in versions.items() if n > 1], [])
+
+
+def _contexts(journal: list[Entry]) -> Iterator[Breach]:
+    for entry in journal:
+        if entry.kind == "context":
+            text = entry.data["text"]
+            if len(text.split()) > plans.CONTEXT_BUDGET:
+                yield Breach("6", f"a context of {entry.step} is over its budget")
+            if not all(part in text for part in (plans.GOAL, plans.CONSTRAINT, plans.INSTRUCTION)):
+                yield Breach("6", f"a context of {entry.step} lacks the goal, constraint or instruction")
+
+
+def _effects(evidence: Evidence, journal: list[Entry]) -> Iterator[Breach]:
+    acts: dict[str, list[str]] = {}
+    for entry in journal:
+        if entry.kind == "effect":
+            acts.setdefault(entry.step, []).append(entry.run)
+    yield from _differ("once", "steps that acted twice", [step for step, runs in acts.items() if len(runs) > 1], [])
+    for step, result in evidence.results.items():
+        if "receipt" in result:
+            yield from _differ("once", f"the receipt of {step}", [result["receipt"]], acts.get(step, [])[:1])
+
+
+def _ending(evidence: Evidence, expected: Expected) -> Iterator[Breach]:
+    values = {step: result["value"] for step, result in evidence.results.items()}
+    yield from _differ("2", "results", values, expected.values)
+    yield from _differ("5", "the status", evidence.status, expected.status)
+    yield from _differ("5", "whether wait raised", evidence.raised, expected.status == "failed")
+    for step in expected.failed | expected.skipped_for_failure:
+        if "planned failure" not in evidence.errors.get(step, ""):
+            yield Breach("5", f"{step} does not name its cause: {evidence.errors.get(step)}")
+    life = [e.type for e in evidence.events if e.type in ("task.succeeded", "task.failed", "task.reopened")]
+    yield from _differ("5", "the last ending announced", life[-1:], [f"task.{evidence.status}"])
+    yield from _differ("4", "endings announced", len(life), 2 * life.count("task.reopened") + 1)
+
+
+def _writes(evidence: Evidence, expected: Expected) -> Iterator[Breach]:
+    """The facts must be those of exactly the runs whose results stand."""
+
+    def having(habit: str) -> dict[str, Any]:
+        specs = expected.specs
+        return {
+            step: result for step, result in evidence.results.items() if step in specs and habit in specs[step].does
+        }
+
+    facts, plan = evidence.facts, evidence.plan
+    base = plan.facts | dict(plan.corrections)
+    kept = {f"kept:{step}": result["run"] for step, result in having("promote").items()}
+    assigned = {f"out:{step}": result["run"] for step, result in having("set").items()} | kept | base
+    yield from _differ("2", "facts", {key: facts[key] for key in facts if ":" in key or key in base}, assigned)
+    yield from _differ("2", "the counter", facts.get("count", 0), sum(r["value"] for r in having("count").values()))
+    items = Counter(result["run"] for result in having("list").values())
+    yield from _differ("2", "list items", dict(Counter(facts.get("list", []))), dict(items))
+    yield from _differ("3", "the updated sum", facts.get("sum", 0), sum(r["value"] for r in having("update").values()))
+    tickets = sorted(result["ticket"] for result in having("ticket").values())
+    yield from _differ("3", "tickets", tickets, list(range(1, len(tickets) + 1)))
+    yield from _differ("3", "the last ticket", facts.get("ticket", 0), len(tickets))
+    promoted = sorted(kept.items()) if evidence.status == "succeeded" else []
+    yield from _differ("8", "the records of its scope", sorted(evidence.records), promoted)

@@ -1,0 +1,79 @@
+"""Injects faults into the network, the processes and the servers, each from a seeded sequence of its own."""
+
+import asyncio
+import random
+import signal
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from pathlib import Path
+
+from chaos.fleet import KINDS, Fleet
+from chaos.handlers import FROZEN, LEASE
+from chaos.proxy import Trap
+from chaos.servers import Deployment
+
+# A black hole stalls its caller for six seconds, so it is rare.
+NETWORK = {
+    ("drop", "request"): 20,
+    ("drop", "reply"): 40,
+    ("delay", "request"): 10,
+    ("delay", "reply"): 10,
+    ("strand", "request"): 15,
+    ("black-hole", "request"): 1.5,
+    ("black-hole", "reply"): 1.5,
+}
+# Most calls are reads, so most traps wait for one kind of write.
+MARKERS = (b"", b"", b'"complete"', b'"complete"', b'"write":', b'"write":', b'"action"', b'"note"')
+
+
+class Faults:
+    def __init__(self, deployment: Deployment, fleet: Fleet, folder: Path, injected: Counter[str]) -> None:
+        self._deployment, self._fleet, self._folder, self._injected = deployment, fleet, folder, injected
+
+    async def run(self, seed: str, stop: asyncio.Event) -> None:
+        """Once `stop` is set, the faults under way are mended and no more begin."""
+
+        async def repeat(inject: Callable[[random.Random], Awaitable[None]], pause: float) -> None:
+            rng = random.Random(f"{seed} {inject.__name__}")
+            while True:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(stop.wait(), pause * rng.uniform(0.5, 1.5))
+                    return
+                await inject(rng)
+
+        async with asyncio.TaskGroup() as group:
+            group.create_task(repeat(self._network, 0.18))
+            group.create_task(repeat(self._process, 0.7))
+            group.create_task(repeat(self._server, 6))
+        self._deployment.traps.clear()
+
+    async def _network(self, rng: random.Random) -> None:
+        ((action, side),) = rng.choices(list(NETWORK), list(NETWORK.values()))
+        self._deployment.traps.append(Trap(action, side, rng.choice(MARKERS), rng.uniform(0.05, 0.6)))
+        del self._deployment.traps[:-8]
+
+    async def _process(self, rng: random.Random) -> None:
+        place, action = rng.randrange(len(KINDS)), rng.choice(["kill", "kill", "pause", "freeze"])
+        self._injected[f"{action} {KINDS[place]}"] += 1
+        if action == "kill":
+            self._fleet.kill(place)
+            self._fleet.start(place)
+            return
+        flag = self._folder / FROZEN
+        if action == "freeze" and KINDS[place] == "worker":
+            flag.touch()
+        self._fleet.signal(place, signal.SIGSTOP)
+        await asyncio.sleep(LEASE * (rng.uniform(1.5, 2.5) if action == "freeze" else rng.uniform(0.1, 0.8)))
+        self._fleet.signal(place, signal.SIGCONT)
+        await asyncio.sleep(0.2)
+        flag.unlink(missing_ok=True)
+
+    async def _server(self, rng: random.Random) -> None:
+        if not self._deployment.sentinels:
+            await self._deployment.restart()
+            self._injected["restart Redis"] += 1
+            return
+        kill = self._injected["failover by kill"] <= self._injected["failover by order"]
+        await self._deployment.fail_over(kill)
+        self._injected["failover by kill" if kill else "failover by order"] += 1

@@ -1,0 +1,123 @@
+"""What runs in the worker and coordinator processes."""
+
+import asyncio
+import logging
+import multiprocessing
+import os
+import secrets
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from chaos import journal, plans
+from workmem_dist import Claim, Coordinator, Crew, PermanentError, Retry, Step, Unavailable, connect
+
+NAMESPACE = "chaos"
+LEASE = 1
+FROZEN = "frozen"
+
+
+def count_tokens(text: str) -> int:
+    return len(text.split())
+
+
+def step_of(spec: plans.Spec) -> Step:
+    return Step(
+        spec.id,
+        plans.INSTRUCTION,
+        after=spec.after,
+        input=msgspec.to_builtins(spec),
+        when=spec.when,
+        allow_failure=spec.allow_failure,
+    )
+
+
+async def handle(claim: Claim, folder: Path) -> dict[str, Any]:
+    """Everything that it writes names its run, so that the checker can tell whose writes landed."""
+    spec, run = msgspec.convert(claim.step.input, plans.Spec), secrets.token_hex(6)
+
+    def log(kind: str, **data: Any) -> None:
+        journal.write(folder, claim.task_id, journal.Entry(kind, spec.id, claim.attempt, run, data))
+
+    async def act(key: str) -> str:
+        log("effect", key=key)
+        await asyncio.sleep(0.01)
+        return run
+
+    if claim.attempt > 1:
+        await _outlast_freeze(folder)
+    inputs = await claim.inputs()
+    seen = [await claim.get(key) for key in spec.reads] + [result["value"] for result in inputs.values()]
+    value = plans.value_of(spec, seen)
+    result: dict[str, Any] = {"value": value, "run": run}
+    if "count" in spec.does:
+        await claim.increment("count", value)
+    if "list" in spec.does:
+        await claim.append("list", run)
+    if "set" in spec.does:
+        await claim.set(f"out:{spec.id}", run)
+    if "promote" in spec.does:
+        await claim.set(f"kept:{spec.id}", run, promote=True)
+    if added := plans.added_by(spec, value):
+        await claim.add_steps(map(step_of, added))
+    if "flaky" in spec.does and claim.attempt == 1:
+        raise Retry(after=0)
+    if plans.fails(spec, value):
+        raise PermanentError("planned failure")
+    if "note" in spec.does:
+        log("noted", ref=await claim.note(f"note of {run}"))
+    if "context" in spec.does:
+        log("context", text=(await claim.context(plans.CONTEXT_BUDGET)).text)
+    if "once" in spec.does:
+        result["receipt"] = await claim.once("act", act)
+    if "update" in spec.does:
+        await claim.update("sum", lambda total: total + value, default=0)
+    if "ticket" in spec.does:
+        result["ticket"] = await claim.get("ticket", 0) + 1
+        await claim.set("ticket", result["ticket"])
+    log("returned", result=result, inputs={parent: given["run"] for parent, given in inputs.items()})
+    return result
+
+
+async def _outlast_freeze(folder: Path) -> None:
+    """Keeps a successor running until the frozen attempt wakes, when only its token tells the two apart."""
+    for _ in range(60):
+        if not (folder / FROZEN).exists():
+            return
+        await asyncio.sleep(0.05)
+
+
+def serve(kind: str, url: str, folder: Path) -> None:
+    logging.basicConfig(filename=folder / "crew.log", format="%(asctime)s %(process)d %(message)s")
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    asyncio.run(_serve(kind, url, folder))
+
+
+def _end_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
+async def _serve(kind: str, url: str, folder: Path) -> None:
+    crew, connected = Crew(), False
+
+    @crew.agent()
+    async def agent(claim: Claim) -> dict[str, Any]:
+        return await handle(claim, folder)
+
+    # Only `connect` may give up in an outage. An exit after that counts against the library.
+    for _ in range(300):
+        with suppress(Unavailable):
+            async with connect(url, namespace=NAMESPACE, tokenizer=count_tokens) as memory:
+                connected = True
+                if kind == "worker":
+                    await crew.work(memory, concurrency=24, lease=LEASE, coordinate=False)
+                else:
+                    await Coordinator(memory).run()
+        if connected:
+            return
+        await asyncio.sleep(0.2)

@@ -1,0 +1,28 @@
+"""The handlers' own log: a file for each task, outside Redis, that survives the kill of its writer."""
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+
+class Entry(msgspec.Struct, omit_defaults=True):
+    """`kind` is returned, noted, context or effect. `run` is unique to one call of the handler."""
+
+    kind: str
+    step: str
+    attempt: int
+    run: str
+    data: dict[str, Any]
+
+
+def write(folder: Path, task_id: str, entry: Entry) -> None:
+    with open(folder / f"{task_id}.journal", "ab", buffering=0) as file:
+        # A kill can tear a line. The leading newline keeps the next one whole.
+        file.write(b"\n" + msgspec.json.encode(entry) + b"\t")
+
+
+def read(folder: Path, task_id: str) -> list[Entry]:
+    path = folder / f"{task_id}.journal"
+    lines = path.read_bytes().split(b"\n") if path.exists() else []
+    return [msgspec.json.decode(line, type=Entry) for line in lines if line.endswith(b"\t")]

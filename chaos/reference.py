@@ -1,0 +1,37 @@
+"""How a plan must end: its steps run once, one by one, with the corrected facts."""
+
+from typing import NamedTuple
+
+from chaos.plans import Plan, Spec, added_by, fails, value_of
+
+
+class Expected(NamedTuple):
+    status: str
+    specs: dict[str, Spec]
+    values: dict[str, int]
+    failed: set[str]
+    skipped_for_failure: set[str]
+
+
+def expect(plan: Plan) -> Expected:
+    facts, queue = plan.facts | dict(plan.corrections), list(plan.specs)
+    values: dict[str, int] = {}
+    failed, tolerated, skipped = set[str](), set[str](), set[str]()
+    for spec in queue:
+        is_clear = all(parent in values or parent in tolerated for parent in spec.after)
+        has_failure = any(parent in failed or parent in skipped for parent in spec.after)
+        if not {"succeeded": is_clear, "failed": has_failure, "always": True}[spec.when]:
+            if any(parent in skipped or parent in failed - tolerated for parent in spec.after):
+                skipped.add(spec.id)
+            continue
+        seen = [facts[key] for key in spec.reads] + [values[parent] for parent in spec.after if parent in values]
+        value = value_of(spec, seen)
+        if fails(spec, value):
+            failed.add(spec.id)
+            if spec.allow_failure:
+                tolerated.add(spec.id)
+        else:
+            values[spec.id] = value
+            queue += added_by(spec, value)
+    status = "failed" if failed - tolerated else "succeeded"
+    return Expected(status, {spec.id: spec for spec in queue}, values, failed, skipped)

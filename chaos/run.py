@@ -1,0 +1,114 @@
+"""One run on one deployment: start everything, drive tasks under faults, then check."""
+
+import asyncio
+import itertools
+import random
+from collections import Counter
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+import msgspec
+
+from chaos import journal
+from chaos.checker import Breach, check
+from chaos.driver import Driver, collect, insist
+from chaos.evidence import Evidence
+from chaos.faults import Faults
+from chaos.fleet import KINDS, Fleet
+from chaos.handlers import NAMESPACE, count_tokens, step_of
+from chaos.plans import GOAL, Spec, random_plan
+from chaos.servers import Deployment, until
+from workmem_dist import Memory, WorkmemError, connect
+
+TASKS_AT_ONCE = 24
+FLEETING_TASKS = 5
+COUNTED_EVENTS = {"step.started": "attempts", "step.lost": "leases lost", "step.conflicted": "conflicts"}
+
+
+@dataclass
+class Tally:
+    work: Counter[str] = field(default_factory=Counter)
+    faults: Counter[str] = field(default_factory=Counter)
+    breaches: list[tuple[str, Breach]] = field(default_factory=list)
+
+
+async def run(folder: Path, replicated: bool, seed: int, steps: int, faults: int, patience: float) -> Tally:
+    """Starts tasks until both `steps` and `faults` are reached, or one is stuck."""
+    tally, numbers = Tally(), itertools.count()
+    folder.mkdir()
+
+    async def drive(driver: Driver) -> None:
+        while (tally.work["steps"] < steps or tally.faults.total() < faults) and not tally.breaches:
+            task_id = f"t{next(numbers)}"
+            try:
+                evidence = await driver.run(random_plan(task_id, random.Random(f"{seed} {folder.name} {task_id}")))
+            except WorkmemError as error:
+                tally.breaches.append((task_id, Breach("10", f"a call raised {error!r}")))
+                return
+            (folder / f"{task_id}.evidence").write_bytes(msgspec.json.encode(evidence))
+            tally.work.update(tasks=1, steps=len(evidence.results))
+            if evidence.stuck:
+                tally.breaches.append((task_id, Breach("stuck", evidence.stuck)))
+
+    async with AsyncExitStack() as stack:
+        deployment = Deployment(folder, replicated, tally.faults)
+        await deployment.start(stack)
+        memory, neighbour = [
+            await stack.enter_async_context(connect(deployment.url, namespace=name, tokenizer=count_tokens))
+            for name in (NAMESPACE, "neighbour")
+        ]
+        await neighbour.create_task("Stay untouched", [step_of(Spec("s0", 0))], id="t0")
+        fleet = Fleet(deployment.url, folder)
+        stack.callback(fleet.close)
+        for place in range(len(KINDS)):
+            fleet.start(place)
+        stop, driver = asyncio.Event(), Driver(memory, folder, patience, tally.work)
+        async with asyncio.TaskGroup() as group:
+            group.create_task(Faults(deployment, fleet, folder, tally.faults).run(f"{seed} {folder.name}", stop))
+            await asyncio.gather(_leave_to_expire(memory), *(drive(driver) for _ in range(TASKS_AT_ONCE)))
+            stop.set()
+        if not tally.breaches:
+            tally.breaches += [("all", breach) for breach in await _leftovers(deployment, memory, neighbour)]
+    tally.breaches += [("all", Breach("10", crash)) for crash in fleet.crashes]
+    _check_tasks(folder, tally)
+    return tally
+
+
+async def _leave_to_expire(memory: Memory) -> None:
+    """Tasks that only retention deletes. Each leaves a long-term record as proof that it lived to succeed."""
+    for number in range(FLEETING_TASKS):
+        steps = [step_of(Spec(f"s{number}", 0, does=["promote"]))]
+        await insist(partial(memory.create_task, GOAL, steps, id=f"f{number}", retention=1, scope="fleeting"))
+        await asyncio.sleep(1)
+
+
+async def _leftovers(deployment: Deployment, memory: Memory, neighbour: Memory) -> list[Breach]:
+    breaches, keys = [], list[str]()
+
+    async def is_clean() -> bool:
+        # A task's keys have its id and incarnation in their names, where a partition's have one word.
+        found = await deployment.primary.ask("KEYS", f"workmem:{NAMESPACE}:*}}:*:*")
+        keys[:] = [key for key in found if ":long-term:" not in key]
+        return not keys
+
+    try:
+        await until("the tasks' keys to go", is_clean)
+    except TimeoutError:
+        breaches.append(Breach("8", f"{len(keys)} keys outlived their tasks, such as {keys[:3]}"))
+    if len(records := await collect(partial(memory.export_records, "fleeting"))) != FLEETING_TASKS:
+        breaches.append(Breach("8", f"{FLEETING_TASKS} tasks that expired left {len(records)} records"))
+    step = (await neighbour.task("t0").snapshot()).steps["s0"]
+    if (step.status, step.attempts) != ("ready", 0) or await collect(neighbour.export_records):
+        breaches.append(Breach("9", "the neighbouring namespace was touched"))
+    return breaches
+
+
+def _check_tasks(folder: Path, tally: Tally) -> None:
+    """Runs after the last worker has gone, so that no late write to a journal is missed."""
+    for path in sorted(folder.glob("*.evidence")):
+        evidence = msgspec.json.decode(path.read_bytes(), type=Evidence)
+        tally.work.update(COUNTED_EVENTS[event.type] for event in evidence.events if event.type in COUNTED_EVENTS)
+        found = [(path.stem, breach) for breach in check(evidence, journal.read(folder, path.stem))]
+        tally.breaches += [breach for breach in found if breach not in tally.breaches]
