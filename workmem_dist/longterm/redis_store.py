@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import AsyncIterator, Mapping, Sequence
+from typing import Any
 
 from anyio import to_thread
 
@@ -13,6 +14,7 @@ from workmem_dist.longterm.strict import search_strictly
 from workmem_dist.model.records import Record
 from workmem_dist.model.terms import query_terms
 from workmem_dist.store.keys import Keys
+from workmem_dist.store.namespace import Lane
 from workmem_dist.store.server import Server
 
 _SCOPE_KEYS = ("totals", "ids", "records", "bodies", "versions", "origins", "index", "vouchers", "fences", "standing")
@@ -26,6 +28,7 @@ class RedisStore:
         self._server = server
         self._keys = keys
         self._scopes = f"{keys.prefix}long-term:scopes"
+        self._lanes: list[Lane] = []
 
     async def add(self, records: Mapping[str, Record], origin: Origin | None = None) -> None:
         entries = await to_thread.run_sync(to_entries, records, origin)
@@ -63,7 +66,7 @@ class RedisStore:
         arguments = {} if key is None else {"key": digest(key)}
         total, more = 0, True
         while more:
-            erased, more = await self._server.run("long_term_forget", self._keys_of(scope), arguments)
+            erased, more = await self._run_once("long_term_forget", scope, arguments)
             total += erased
         await self._relist(scope)
         return total
@@ -87,6 +90,15 @@ class RedisStore:
 
     def _keys_of(self, scope: str) -> list[str]:
         return [self._keys.long_term(scope) + key for key in _SCOPE_KEYS]
+
+    async def _run_once(self, script: str, scope: str, arguments: Mapping[str, Any], *payloads: str) -> Any:
+        lane = self._lanes.pop() if self._lanes else Lane()
+        lane.sequence += 1
+        keys = [*self._keys_of(scope), f"{self._keys.long_term(scope)}{lane.id}:receipts"]
+        try:
+            return await self._server.run(script, keys, {**arguments, "sequence": lane.sequence}, *payloads)
+        finally:
+            self._lanes.append(lane)
 
     async def _listed_scopes(self) -> list[str]:
         scopes, cursor = set(), None
@@ -124,8 +136,7 @@ class RedisStore:
             "length": len(entry.terms),
             "postings": redis_index.postings(entry.terms),
         }
-        keys = self._keys_of(entry.scope)
-        return bool(await self._server.run("long_term_add", keys, arguments, entry.body[:_PART_CHARACTERS]))
+        return bool(await self._run_once("long_term_add", entry.scope, arguments, entry.body[:_PART_CHARACTERS]))
 
     async def _shortlist(
         self, scope: str, scores: Mapping[str, float], terms: frozenset[str], size: int

@@ -14,10 +14,12 @@
 --             (its own, and those that brought the same value)
 --   fences    hash: HANDLE -> the lowest EPOCH that may still add
 --   standing  set: each ID that was added without a task, while its record lasts
+--   and last, the lane's receipt, so that a late copy of this call cannot bring back a forgotten record
 -- ARGV[1]: {id, key, handle, value, body: digests; epoch: 12 digits; at: 18 digits; parts; length;
---           postings: [score, term, ...]}
+--           postings: [score, term, ...]; sequence}
 -- ARGV[2]: part 0 of the body
 -- Returns 0, having written nothing, if a part is missing. Else 1.
+--include long_term_receipt
 local totals, ids, records, bodies, versions, origins, index, vouchers, fences, standing = unpack(KEYS)
 local entry = cjson.decode(ARGV[1])
 
@@ -50,22 +52,24 @@ local function store()
   return number
 end
 
-local superseded = tonumber(entry.epoch) < tonumber(redis.call('HGET', fences, entry.handle) or 0)
-local taken = entry.handle == '' and standing or ids
-if not superseded and redis.call('SISMEMBER', taken, entry.id) == 0 then
-  for part = 1, entry.parts - 1 do
-    if redis.call('HEXISTS', bodies, entry.body .. ':' .. part) == 0 then return 0 end
+return with_receipt(function()
+  local superseded = tonumber(entry.epoch) < tonumber(redis.call('HGET', fences, entry.handle) or 0)
+  local taken = entry.handle == '' and standing or ids
+  if not superseded and redis.call('SISMEMBER', taken, entry.id) == 0 then
+    for part = 1, entry.parts - 1 do
+      if redis.call('HEXISTS', bodies, entry.body .. ':' .. part) == 0 then return 0 end
+    end
+    local number = number_with_same_value() or store()
+    redis.call('SADD', taken, entry.id)
+    redis.call('ZADD', vouchers, 0, table.concat({number, entry.id, entry.handle, entry.epoch}, ' '))
+    if entry.handle ~= '' then
+      redis.call('ZADD', origins, 0, table.concat({entry.handle, entry.epoch, number, entry.id}, ' '))
+    end
   end
-  local number = number_with_same_value() or store()
-  redis.call('SADD', taken, entry.id)
-  redis.call('ZADD', vouchers, 0, table.concat({number, entry.id, entry.handle, entry.epoch}, ' '))
-  if entry.handle ~= '' then
-    redis.call('ZADD', origins, 0, table.concat({entry.handle, entry.epoch, number, entry.id}, ' '))
-  end
-end
 
--- Parts written for a record that was not stored.
-if redis.call('HEXISTS', bodies, entry.body .. ':0') == 0 then
-  for part = 1, entry.parts - 1 do redis.call('HDEL', bodies, entry.body .. ':' .. part) end
-end
-return 1
+  -- Parts written for a record that was not stored.
+  if redis.call('HEXISTS', bodies, entry.body .. ':0') == 0 then
+    for part = 1, entry.parts - 1 do redis.call('HDEL', bodies, entry.body .. ':' .. part) end
+  end
+  return 1
+end)

@@ -1,7 +1,7 @@
 #!lua
 -- Fences off a handle's earlier epochs in one scope of long-term memory, and withdraws some of what they added.
 --
--- KEYS: as in long_term_add.lua
+-- KEYS: as in long_term_add.lua, without the receipt
 -- ARGV[1]: {handle: digest, epoch: 12 digits}
 -- Returns 1 if there may be more to withdraw, else 0.
 --include long_term_erase
