@@ -1,0 +1,292 @@
+"""Every script that writes is safe to repeat: at once after a lost reply, and as a late copy after other calls."""
+
+import asyncio
+import json
+import re
+from collections import Counter
+
+import pytest
+import redis
+from dropping_proxy import DroppingProxy
+from support import ROOT, running, until
+
+from workmem_dist import Coordinator, Crew, EffectUnknown, LeaseLost, PermanentError, Retry, Step, connect
+from workmem_dist.store import scripts
+
+pytestmark = pytest.mark.anyio
+
+LUA = ROOT / "workmem_dist/store/lua"
+CASES = {}
+
+
+def loses(*calls):
+    """Runs the scenario once for each `script` or `script.action`, with the replies to those calls lost."""
+
+    def register(scenario):
+        assert not CASES.keys() & calls
+        CASES.update(dict.fromkeys(calls, scenario))
+        return scenario
+
+    return register
+
+
+def actions_in(args):
+    if "reports" in args:
+        return [report["kind"] for report in args["reports"]] or ["claim"]
+    return [args.get("action")]
+
+
+async def announced(source, *types):
+    counts = Counter([event.type async for event in source.events(follow=False)])
+    return [counts[type] for type in types]
+
+
+async def claimed(memory, **options):
+    claim = await memory.claim("default", wait=20, **options)
+    assert claim
+    return claim
+
+
+async def started(memory, *more, **options):
+    return await memory.create_task("Goal", [Step("a"), *more], **options), await claimed(memory)
+
+
+def crew_of_echoes():
+    crew = Crew()
+    crew.agent()(echo)
+    return crew
+
+
+async def echo(claim):
+    await claim.increment("runs")
+    return claim.step.id
+
+
+@loses("open", "create", "delete")
+async def a_task_is_made_and_its_id_used_again(memory):
+    steps = [Step(f"s{n}") for n in range(1500)]  # They take several calls.
+    first = await memory.create_task("First", steps, id="job", facts={"n": 1})
+    assert (await first.summary()).counts == {"ready": 1500} and (await first.fact("n")).version == 1
+    await first.delete()
+    await memory.create_task("Second", id="job")
+    assert [task.goal for task in await memory.tasks()] == ["Second"]
+    assert await announced(memory, "task.created", "step.ready", "task.deleted") == [2, 1500, 1]
+
+
+@loses("write", "blob", "note", "context")
+async def a_task_is_written_to(memory):
+    task, claim = await started(memory)
+    assert [await task.increment("n"), await task.increment("n")] == [1, 2]
+    assert await task.set("large", "x" * 300_000, if_version=0) == 1
+    await task.append("list", "item")
+    await task.constrain("Be brief")
+    assert [await task.note("one"), await claim.note("two")] == ["note:1", "note:2"]
+    await claim.context(1000)
+    assert len(await task.contexts("a")) == 1
+    assert (await task.snapshot()).facts == {"n": 2, "large": "x" * 300_000, "list": ["item"]}
+    assert await announced(task, "fact.written", "task.constrained", "note.added", "step.context") == [4, 1, 2, 1]
+    await task.delete()
+
+
+@loses("advance.claim", "advance.complete", "advance.fail", "advance.release")
+async def a_step_is_released_then_fails_then_succeeds(memory):
+    task, claim = await started(memory, Step("b", priority=-1))
+    await claim.release()
+    await (await claimed(memory)).fail(Retry(after=0))
+    claim = await claimed(memory)
+    assert (claim.step.id, claim.attempt) == ("a", 3)
+    await claim.increment("n")
+    await claim.add_steps([Step("added", role="absent")])
+    await claim.complete("done")
+    snapshot = await task.snapshot()
+    assert snapshot.facts == {"n": 1} and snapshot.counts == {"succeeded": 1, "ready": 2}
+    assert await announced(task, "step.started", "step.released", "step.retrying", "step.succeeded") == [3, 1, 1, 1]
+
+
+@loses("advance.begin", "beat", "poll", "tend")
+async def a_step_loses_two_leases_and_then_runs_alone(memory):
+    task = await memory.create_task("Goal", [Step("a")])
+    async with running(Coordinator(memory).run()):
+        for losses in (1, 2):
+            await claimed(memory, lease=0.2)  # Nobody keeps the claim, so its lease runs out.
+            await until(task, "step.lost", count=losses)
+    async with running(crew_of_echoes().work(memory)):
+        assert (await task.wait(30)).facts == {"runs": 1}
+    assert await announced(task, "step.started", "step.lost", "step.succeeded") == [3, 2, 1]
+
+
+@loses("advance.ask", "steer.answer")
+async def a_step_asks_twice(memory):
+    task, claim = await started(memory)
+    with pytest.raises(LeaseLost, match="waits for an answer"):
+        await claim.ask("First?")
+    await task.answer("a", "one")
+    claim = await claimed(memory)
+    assert await claim.ask("First?") == "one"
+    with pytest.raises(LeaseLost, match="waits for an answer"):
+        await claim.ask("Second?")
+    assert await announced(task, "step.waiting", "step.answered") == [2, 1]
+
+
+@loses("steer.redo", "steer.correct", "steer.skip", "steer.add_steps")
+async def an_operator_steers(memory):
+    task, claim = await started(memory, facts={"rate": 1}, keep_open=True)
+    await claim.complete(await claim.get("rate"))
+    await task.redo("a", "Again")
+    claim = await claimed(memory)
+    await claim.complete(await claim.get("rate"))
+    assert (await task.correct("rate", 2)).relied == ["a"]
+    claim = await claimed(memory)
+    await claim.complete(await claim.get("rate"))
+    await task.add_steps([Step("b")])
+    await task.skip("b")
+    assert (claim.attempt, await task.result("a"), (await task.fact("rate")).version) == (3, 2, 2)
+    assert await announced(task, "step.sent_back", "step.blocked", "task.replanned", "step.skipped") == [1, 3, 1, 1]
+
+
+@loses("control.pause", "control.resume", "control.finish", "control.cancel")
+async def an_operator_controls(memory):
+    task = await memory.create_task("Goal", [Step("a")], keep_open=True)
+    await task.pause()
+    await task.resume()
+    await task.finish()
+    assert await announced(task, "task.paused", "task.resumed", "task.closed") == [1, 1, 1]
+    paused, cancelled = await memory.create_task("Stays paused"), await memory.create_task("Goal", [Step("a")])
+    await paused.pause()
+    await paused.resume()
+    await paused.pause()
+    assert await cancelled.cancel() is True
+    assert await announced(cancelled, "task.cancelling", "step.cancelled", "task.cancelled") == [1, 1, 1]
+
+
+@loses("control.host")
+async def a_crew_runs_its_own_task(memory):
+    outcome = await crew_of_echoes().arun("Goal", [Step("a")], url=memory.label, namespace=memory.namespace)
+    assert outcome.facts == {"runs": 1}
+    assert await announced(memory, "step.started", "task.succeeded") == [1, 1]
+
+
+@loses("spend")
+async def tokens_are_spent(memory):
+    task, claim = await started(memory, spend_limit=100)
+    async with claim.spend(60) as spent:
+        spent.actual = 50
+    with pytest.raises(LeaseLost, match="spend limit"):
+        async with claim.spend(60):
+            pass
+    await task.resume(spend_limit=200)
+    assert (await task.snapshot()).spent == 50
+    assert await announced(task, "spend.reserved", "spend.settled", "task.paused") == [1, 1, 1]
+
+
+@loses("effect.start", "effect.finish", "effect.resolve")
+async def effects_happen_are_withdrawn_and_are_resolved(memory):
+    task, claim = await started(memory)
+    calls = []
+
+    def declined(key):
+        raise PermanentError("declined")
+
+    for _ in range(2):
+        assert await claim.once("pay", lambda key: calls.append(key) or "paid") == "paid"
+    with pytest.raises(PermanentError):
+        await claim.once("mail", declined)
+    with pytest.raises(ZeroDivisionError):
+        await claim.once("mail", lambda key: 1 / 0)
+    with pytest.raises(EffectUnknown):
+        await claim.once("mail", calls.append)
+    await task.resolve("a", "mail", happened=False)
+    assert await claim.once("mail", lambda key: "sent") == "sent" and len(calls) == 1
+    types = ("effect.started", "effect.recorded", "effect.withdrawn", "effect.resolved")
+    assert await announced(task, *types) == [4, 2, 1, 1]
+
+
+@loses("foldable", "fold", "refold")
+async def steps_are_folded_and_one_is_reopened(memory):
+    task = await memory.create_task("Goal", [Step(f"s{n}", priority=-n) for n in range(70)], keep_open=True)
+    for _ in range(70):
+        await (await claimed(memory)).complete()
+    async with running(Coordinator(memory).run()), asyncio.timeout(30):
+        await until(task, "task.compacted")
+        assert (await task.read("digest:1")).text.startswith("32 steps")
+        await task.redo("s0")
+        while not (await task.read("digest:1")).text.startswith("31 steps"):
+            await asyncio.sleep(0.02)  # No event tells of a rebuilt digest.
+    assert await announced(task, "task.compacted") == [1]
+
+
+@loses("promoted", "long_term_supersede")
+async def a_result_is_promoted_and_then_replaced(memory):
+    task = await memory.create_task("Goal", [Step("verdict", promote=True)])
+    async with running(Coordinator(memory).run()):
+        await (await claimed(memory)).complete("wrong")
+        await task.wait(30)
+        await task.redo("verdict")
+        await (await claimed(memory)).complete("right")
+        await task.wait(30)
+    assert [record.value async for record in memory.export_records()] == ["right"]
+    assert await announced(task, "task.promoted", "task.reopened", "task.succeeded") == [2, 1, 2]
+
+
+@loses("long_term_add", "long_term_forget")
+async def records_are_forgotten_and_remembered_anew(memory):
+    for version in range(40):  # More than one call erases.
+        await memory.remember("colour", version)
+    await memory.remember("size", "large")
+    assert await memory.forget(scope=None, key="colour") == 40
+    assert await memory.forget(scope=None) == 1
+    await memory.remember("colour", "green")
+    assert [record.value async for record in memory.export_records()] == ["green"]
+
+
+@loses("session")
+async def turns_are_added(memory):
+    session = memory.session("chat", turns=2)
+    for text in ("one", "two", "three"):
+        await session.add("user", text)
+    assert [turn.text for turn in await session.history()] == ["two", "three"]
+
+
+def contents(server, namespace):
+    """All that the namespace holds, but for signs of life, which a late heartbeat may renew until its lease ends."""
+    read = {
+        b"hash": lambda key: {f: json.loads(v) if f == b"state" else v for f, v in server.hgetall(key).items()},
+        b"set": server.smembers,
+        b"string": server.get,
+        b"stream": server.xrange,
+        b"list": lambda key: server.lrange(key, 0, -1),
+        b"zset": lambda key: server.zrange(key, 0, -1, withscores=True),
+    }
+    keys = [
+        key for key in server.keys(f"*{namespace}*") if not key.endswith((b"holders", b"roster", b"pulse", b"idle"))
+    ]
+    assert keys
+    return {key: read[server.type(key)](key) for key in keys}
+
+
+@pytest.mark.parametrize("call", sorted(CASES))
+async def test_a_repeat_gives_the_first_outcome_and_a_late_copy_changes_nothing(call, real_url, namespace):
+    script, _, action = call.partition(".")
+    proxy = DroppingProxy(real_url, script, lambda args: not action or action in actions_in(args))
+    async with proxy.serving(), connect(proxy.url, namespace=namespace) as memory:
+        await CASES[call](memory)
+        assert proxy.dropped, "the scenario never made this call"
+        with redis.Redis.from_url(real_url) as server:
+            before = contents(server, namespace)
+            proxy.deliver_again(server)
+            assert contents(server, namespace) == before
+
+
+def test_every_writing_script_and_action_has_a_case():
+    def found(pattern, file):
+        return set(re.findall(pattern, (LUA / file).read_text(encoding="utf-8")))
+
+    actions = {
+        "advance": found(r"function SETTLE\.(\w+)", "lib/settle.lua") | {"claim"},
+        "control": found(r"function ACTIONS\.(\w+)", "control.lua"),
+        "steer": found(r"function ACTIONS\.(\w+)", "steer.lua"),
+        "effect": found(r"args\.action == '(\w+)'", "effect.lua") | {"finish"},
+    }
+    writers = {file.stem for file in LUA.glob("*.lua") if scripts.load(file.stem, shebang=True).writes}
+    calls = {f"{script}.{action}" for script, names in actions.items() for action in names}
+    assert set(CASES) == (writers - actions.keys()) | calls
