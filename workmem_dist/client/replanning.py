@@ -131,7 +131,7 @@ class Additions:
                 else:
                     faults.append(f"step {target!r} cannot wait for {listed(new)}: it has already started or ended")
         if not faults and (self.before or self.is_redo):
-            faults = await self._cycles(specs, joins)
+            faults = await self._cycles(specs, joins, self.is_redo or "skipped" in state.counts)
         if faults:
             raise InvalidPlan(faults)
         earlier = await self.task.links("added", self.planner) if self.planner and self.is_redo else []
@@ -140,13 +140,17 @@ class Additions:
     def _can_wait(self, target: str, status: str, attempts: int) -> bool:
         return target != self.planner and (self.is_redo or status == "blocked" or (status == "ready" and not attempts))
 
-    async def _cycles(self, specs: Mapping[str, SpecRow], joins: Mapping[str, Sequence[str]]) -> list[str]:
-        """Walks up from the added steps. Above an ended step all has ended, so only a redo can find a cycle there."""
+    async def _cycles(
+        self, specs: Mapping[str, SpecRow], joins: Mapping[str, Sequence[str]], past_ended: bool
+    ) -> list[str]:
+        """Walks up from the added steps. Above an ended step all has ended, unless a redo or a skip came between."""
         graph = {name: spec.parents for name, spec in specs.items()}
         level = {parent for parents in graph.values() for parent in parents} - graph.keys()
         while level:
             rows = await self.task.steps(level)
-            above = await self.task.specs(name for name in level if self.is_redo or rows[name].status not in ENDED)
+            above = await self.task.specs(
+                name for name in level if past_ended or rows[name].status not in ENDED - {"skipped"}
+            )
             graph |= {name: (*(above[name].parents if name in above else ()), *joins.get(name, ())) for name in level}
             level = {parent for name in level for parent in graph[name]} - graph.keys()
         return graph_faults(graph)
