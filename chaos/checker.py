@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from chaos import plans
@@ -114,7 +115,8 @@ def _ending(evidence: Evidence, expected: Expected) -> Iterator[Breach]:
             yield Breach("5", f"{step} does not name its cause: {evidence.errors.get(step)}")
     life = [e.type for e in evidence.events if e.type in ("task.succeeded", "task.failed", "task.reopened")]
     yield from _differ("5", "the last ending announced", life[-1:], [f"task.{evidence.status}"])
-    yield from _differ("4", "endings announced", len(life), 2 * life.count("task.reopened") + 1)
+    twice = [pair for pair in pairwise(life) if "task.reopened" not in pair]
+    yield from _differ("4", "endings announced with no reopening between", twice, [])
 
 
 def _writes(evidence: Evidence, expected: Expected) -> Iterator[Breach]:
