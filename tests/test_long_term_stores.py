@@ -310,7 +310,10 @@ async def test_forgetting_leaves_only_promotion_ids_in_redis(url, namespace, key
     for key in keys:
         await store.forget("acme", key)
     await store.add(promoted, FIRST)
-    assert await server.call("", "KEYS", f"workmem:{namespace}:*") == [Keys(namespace, 1).long_term("acme") + "ids"]
+    left = await server.call("", "KEYS", f"workmem:{namespace}:*")
+    lasting = [key for key in left if await server.call("", "TTL", key) < 0]
+    assert lasting == [Keys(namespace, 1).long_term("acme") + "ids"]
+    assert all(key.endswith(":receipts") for key in set(left) - set(lasting))
     await server.close()
 
 

@@ -10,7 +10,7 @@ TASK_STATUSES = ("running", "paused", "promoting", "succeeded", "failed", "cance
 
 
 class Outcome(Struct, frozen=True):
-    """How a task ended. `errors` names every step that has no result, with the cause."""
+    """How a task ended. `errors` gives the cause for each step without a result, but for those not needed."""
 
     status: str
     results: dict[str, Any]

@@ -13,7 +13,7 @@ from redis.crc import key_slot
 from workmem_dist.store.address import Address, Endpoint
 
 ASK_SECONDS = 2
-# A demoted primary that is cut off from the Sentinels keeps answering, so its clients must ask them again by themselves.
+# A demoted primary that is cut off from the Sentinels keeps answering, so clients must ask them again unprompted.
 SENTINEL_REFRESH_SECONDS = 5
 
 Slots = list[tuple[int, int, Endpoint]]
