@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
+from redis.asyncio.connection import AbstractConnection
 from redis.exceptions import RedisError
 
 from workmem_dist.store.namespace import Namespace
@@ -10,6 +11,7 @@ from workmem_dist.store.routing import exchange
 from workmem_dist.store.server import REPLY_SECONDS
 
 RESUBSCRIBE_SECONDS = 1
+QUIET_SECONDS = 5
 
 
 async def listen(namespace: Namespace, channel: str, on_signal: Callable[[str | None], None]) -> None:
@@ -23,10 +25,23 @@ async def listen(namespace: Namespace, channel: str, on_signal: Callable[[str | 
                 await exchange(connection, ("SUBSCRIBE", name))
             on_signal(None)
             while True:
-                on_signal((await connection.read_response())[2])
+                on_signal(await _next_message(connection, name))
         except (OSError, RedisError):
-            pass
+            namespace.server.routes.doubt()
         finally:
             if connection:
                 await connection.disconnect(nowait=True)
         await asyncio.sleep(RESUBSCRIBE_SECONDS)
+
+
+async def _next_message(connection: AbstractConnection, name: str) -> str:
+    """A frozen or cut-off server closes nothing, so a quiet one is made to answer by subscribing again."""
+    while True:
+        try:
+            async with asyncio.timeout(QUIET_SECONDS):
+                reply = await connection.read_response(disconnect_on_error=False)
+        except TimeoutError:
+            async with asyncio.timeout(REPLY_SECONDS):
+                reply = await exchange(connection, ("SUBSCRIBE", name))
+        if reply[0] == "message":
+            return str(reply[2])

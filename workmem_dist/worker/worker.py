@@ -167,16 +167,21 @@ class Worker:
             by_task: defaultdict[str, list[Attempt]] = defaultdict(list)
             for attempt in self._running:
                 by_task[attempt.grant.task.handle].append(attempt)
-            for attempts in by_task.values():
-                task, steps = TaskStore(self._services.namespace, attempts[0].grant.task), {}
-                with suppress(NotFound):
-                    steps = await task.steps(attempt.grant.step for attempt in attempts)
-                for attempt in attempts:
-                    step = steps.get(attempt.grant.step)
-                    if not step or step.status != "running" or step.token != attempt.grant.token:
-                        attempt.lose()
+            # A partition that does not answer must not hold up the checks in the others.
+            with suppress(TimeoutError):
+                async with asyncio.timeout(VERIFY_SECONDS):
+                    await asyncio.gather(*map(self._verify_task, by_task.values()))
             if self._held and self._held[0].alone:
                 await self._pass_on(self._held[0])
+
+    async def _verify_task(self, attempts: list[Attempt]) -> None:
+        task, steps = TaskStore(self._services.namespace, attempts[0].grant.task), {}
+        with suppress(NotFound):
+            steps = await task.steps(attempt.grant.step for attempt in attempts)
+        for attempt in attempts:
+            step = steps.get(attempt.grant.step)
+            if not step or step.status != "running" or step.token != attempt.grant.token:
+                attempt.lose()
 
     async def _pass_on(self, grant: Grant) -> None:
         """Gives up a step that waits to run alone here, if it was taken back or another worker has nothing to do."""
