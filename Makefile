@@ -2,18 +2,23 @@
 PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3.11 python; do \
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$python && break; done)
 PYTEST_ARGS ?= -n 4
+TOPOLOGY ?= single
+VENV ?= .venv
+SERVER_PATH = $(if $(SERVER),$(CURDIR)/.venv-$(SERVER)/bin:)$(PATH)
 
 define install
 	$(or $(PYTHON),$(error Python 3.11 or newer is not on PATH; name one with PYTHON=/path/to/python)) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --editable '$(1)'
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --editable '$(1)' $(2)
 	@touch $@
 endef
 
-.PHONY: help demo test lint
+.PHONY: help demo chaos test test-behaviour test-deployments test-all lint
 
 help:
 	@echo "make demo   reconcile forty invoices across worker processes, killing one on the way"
 	@echo "make test   run the tests on fakeredis, and on a real server if one is on PATH"
+	@echo "make test-all   also run them on Sentinel, a cluster, Redis 8, Valkey 9 and redis-py 6.4"
+	@echo "make chaos  run 100,000 steps under kills, failovers and network faults, and check the promises"
 	@echo "make lint   check style, types and the direction of imports"
 
 demo: .venv-demo/installed
@@ -22,10 +27,26 @@ demo: .venv-demo/installed
 test: .venv/installed
 	.venv/bin/python -m pytest $(PYTEST_ARGS)
 
+# SERVER=redis8 or valkey9 replaces the server on PATH, and VENV=.venv-oldest the latest redis-py.
+test-behaviour: $(VENV)/installed $(SERVER:%=.venv-%/installed)
+	PATH="$(SERVER_PATH)" WORKMEM_TEST_TOPOLOGY=$(TOPOLOGY) $(VENV)/bin/python -m pytest $(PYTEST_ARGS) tests/behaviour
+
+test-deployments: $(VENV)/installed $(SERVER:%=.venv-%/installed)
+	PATH="$(SERVER_PATH)" $(VENV)/bin/python -m pytest $(PYTEST_ARGS) tests/deployments
+
+test-all: test
+	set -e; for variant in SERVER= SERVER=redis8 SERVER=valkey9 VENV=.venv-oldest; do \
+		for topology in single sentinel cluster; do $(MAKE) test-behaviour $$variant TOPOLOGY=$$topology; done; \
+		[ $$variant = SERVER= ] || $(MAKE) test-deployments $$variant; \
+	done
+
+chaos: .venv-demo/installed
+	.venv-demo/bin/python -m chaos $(CHAOS_ARGS)
+
 lint: .venv/installed
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
-	.venv/bin/mypy workmem_dist examples benchmarks
+	.venv/bin/mypy workmem_dist examples benchmarks chaos
 	.venv/bin/lint-imports
 
 .venv-demo/installed: pyproject.toml
@@ -33,3 +54,14 @@ lint: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(call install,.[dev])
+
+.venv-oldest/installed: pyproject.toml
+	$(call install,.[dev],'redis==6.4.*')
+
+.venv-redis8/installed:
+	micromamba create --quiet --yes --prefix $(CURDIR)/$(@D) --channel conda-forge 'redis-server=8'
+	@touch $@
+
+.venv-valkey9/installed:
+	micromamba create --quiet --yes --prefix $(CURDIR)/$(@D) --channel conda-forge 'valkey-server=9'
+	@touch $@

@@ -1,0 +1,108 @@
+"""TLS, passwords and the ACL line of docs/deployment.md."""
+
+import re
+import shutil
+import subprocess
+from urllib.parse import quote
+
+import pytest
+import redis
+from support import ROOT, free_port, require
+from topologies import SERVICE, Cluster, Node, Replicated, Sentinels
+from traffic import NAMESPACE, crew_at, run_a_task, traffic_on
+
+from workmem_dist import Unavailable, WorkmemError, connect
+
+pytestmark = pytest.mark.anyio
+PASSWORD = "s3cret/@?"
+(ACL_LINE,) = re.findall(r"^ACL SETUSER .*$", (ROOT / "docs/deployment.md").read_text(encoding="utf-8"), re.MULTILINE)
+
+
+def with_login(url, password, user=""):
+    return url.replace("://", f"://{user}:{quote(password, safe='')}@")
+
+
+async def refusal(url, namespace=NAMESPACE, error=Unavailable):
+    with pytest.raises(error) as caught:
+        async with connect(url, namespace=namespace):
+            pass
+    assert "s3cret" not in str(caught.value)
+    return str(caught.value)
+
+
+@pytest.mark.parametrize("topology", [Node, Cluster, Sentinels])
+async def test_a_password_is_needed_and_never_repeated(tmp_path, topology):
+    with topology(tmp_path, password=PASSWORD) as deployment:
+        for url in (deployment.url, with_login(deployment.url, "s3cret-not")):
+            assert "password is wrong or missing" in await refusal(url)
+        async with crew_at(with_login(deployment.url, PASSWORD)) as memory:
+            await run_a_task(memory)
+
+
+async def test_sentinels_have_their_own_password_and_the_url_names_a_database(tmp_path):
+    with Sentinels(tmp_path, password=PASSWORD, sentinel_password="s3cret-too", down_after=30) as deployment:
+        url = with_login(f"redis+sentinel://{deployment.hosts}/{SERVICE}/2", PASSWORD)
+        assert "password is wrong or missing" in await refusal(url)
+        async with crew_at(f"{url}?sentinel_password=s3cret-too") as memory:
+            await run_a_task(memory)
+        assert re.findall(r"db\d+", deployment.primary().call("INFO", "keyspace")) == ["db2"]
+
+
+async def test_tls_checks_both_certificates_and_the_host_name(tmp_path):
+    key, certificate, port = tmp_path / "key.pem", tmp_path / "certificate.pem", free_port()
+    request = "req -x509 -newkey rsa:2048 -nodes -days 1 -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    openssl = require(shutil.which("openssl"), "openssl on PATH")
+    subprocess.run([openssl, *request.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    files = ("--tls-cert-file", certificate, "--tls-key-file", key, "--tls-ca-cert-file", certificate)
+    bare = f"rediss://127.0.0.1:{port}"
+    trusting = f"{bare}?ssl_ca_certs={certificate}"
+    mutual = f"{trusting}&ssl_certfile={certificate}&ssl_keyfile={key}"
+    with Node(tmp_path, "--tls-port", port, *files):
+        assert "certificate verify failed" in await refusal(bare)
+        assert "mismatch" in await refusal(mutual.replace("127.0.0.1", "localhost"))
+        await refusal(trusting)
+        async with traffic_on(mutual):
+            pass
+
+
+@pytest.mark.parametrize("topology", [Replicated, Cluster])
+async def test_the_documented_acl_user_can_do_everything_in_its_namespace(tmp_path, topology):
+    with topology(tmp_path) as deployment:
+        for node in deployment.nodes:
+            node.call(*ACL_LINE.replace("PASSWORD", PASSWORD).split())
+        url = with_login(deployment.url, PASSWORD, "acme")
+        async with traffic_on(url) as traffic:
+            memory = traffic.memory
+            task = await run_a_task(memory, session="chat")
+            await task.note("a long tool result " * 20_000, kind="tool")
+            assert "Count" in (await task.context(500)).text
+            await task.delete()
+            await memory.remember("supplier", "Globex pays late", scope="finance")
+            assert [record.key for record in await memory.recall("Globex", scope="finance")] == ["supplier"]
+            await memory.forget(scope="finance")
+            assert [event async for event in memory.events(follow=False)]
+        log = [
+            dict(zip(row[::2], row[1::2], strict=True)) for node in deployment.nodes for row in node.call("ACL", "LOG")
+        ]
+        assert {entry["object"] for entry in log} - {"client|setinfo"} == {"info", "config|get"}
+        assert "permission" in await refusal(url, "other", WorkmemError)
+
+
+def test_the_documented_acl_user_reaches_nothing_else(tmp_path):
+    with Node(tmp_path) as node:
+        node.call(*ACL_LINE.split())
+        with redis.from_url(with_login(node.url, "PASSWORD", "acme"), protocol=2) as client:
+            assert client.hgetall("workmem:acme:settings") == {}
+            for command in (
+                "HGETALL workmem:acme-corp:settings",
+                "PUBLISH workmem:other:to:worker check",
+                "EVAL return(redis.call('HGETALL','workmem:other:settings')) 0",
+                "SCAN 0",
+                "KEYS *",
+                "INFO",
+                "CONFIG GET dir",
+                "FLUSHALL",
+                "SCRIPT FLUSH",
+            ):
+                with pytest.raises(redis.ResponseError, match=r"permission|can't access"):
+                    client.execute_command(*command.split())
