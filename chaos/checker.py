@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from chaos import plans
 from chaos.evidence import Evidence
-from chaos.journal import Entry
+from chaos.journal import Entry, effects
 from chaos.reference import Expected, expect
 
 
@@ -95,10 +95,7 @@ def _contexts(journal: list[Entry]) -> Iterator[Breach]:
 
 
 def _effects(evidence: Evidence, journal: list[Entry]) -> Iterator[Breach]:
-    acts: dict[str, list[str]] = {}
-    for entry in journal:
-        if entry.kind == "effect":
-            acts.setdefault(entry.step, []).append(entry.run)
+    acts = effects(journal)
     yield from _differ("once", "steps that acted twice", [step for step, runs in acts.items() if len(runs) > 1], [])
     for step, result in evidence.results.items():
         if "receipt" in result:

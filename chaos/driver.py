@@ -86,7 +86,7 @@ class Driver:
         raise TimeoutError(f"it still fails after {MOST_REPAIRS} repairs: {outcome.errors}")
 
     async def _wait(self, task: Task) -> tuple[Outcome, bool]:
-        counts, moved = {}, time.monotonic()
+        counts, moved = dict[str, int](), time.monotonic()
         began = moved
         while time.monotonic() < min(moved + self._patience, began + 10 * self._patience):
             try:
@@ -113,8 +113,9 @@ class Driver:
         """Redoes one step that failed as the docs say it must under faults. That may reopen the others."""
         for step_id, error in outcome.errors.items():
             if error.startswith("EffectUnknown"):
-                entries = journal.read(self._folder, task.id)
-                acts = [entry.run for entry in entries if (entry.kind, entry.step) == ("effect", step_id)]
+                attempts = (await insist(task.snapshot)).steps[step_id].attempts
+                journal.write(self._folder, task.id, journal.Entry("looked-up", step_id, attempts, "", {}))
+                acts = journal.effects(journal.read(self._folder, task.id)).get(step_id)
                 await insist(partial(task.resolve, step_id, "act", acts[0] if acts else None, happened=bool(acts)))
                 self._actions["unknown effects resolved"] += 1
             elif error.startswith("lost its worker"):

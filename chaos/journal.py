@@ -7,7 +7,7 @@ import msgspec
 
 
 class Entry(msgspec.Struct, omit_defaults=True):
-    """`kind` is returned, noted, context or effect. `run` is unique to one call of the handler."""
+    """`kind` is returned, noted, context, effect or looked-up. `run` is unique to one call of the handler."""
 
     kind: str
     step: str
@@ -26,3 +26,15 @@ def read(folder: Path, task_id: str) -> list[Entry]:
     path = folder / f"{task_id}.journal"
     lines = path.read_bytes().split(b"\n") if path.exists() else []
     return [msgspec.json.decode(line, type=Entry) for line in lines if line.endswith(b"\t")]
+
+
+def effects(entries: list[Entry]) -> dict[str, list[str]]:
+    """The runs that acted, by step. After a look-up, the world refuses earlier attempts, which may be only frozen."""
+    acts: dict[str, list[str]] = {}
+    refused: dict[str, int] = {}
+    for entry in entries:
+        if entry.kind == "looked-up":
+            refused[entry.step] = entry.attempt
+        elif entry.kind == "effect" and entry.attempt > refused.get(entry.step, 0):
+            acts.setdefault(entry.step, []).append(entry.run)
+    return acts

@@ -88,9 +88,7 @@ async def _leftovers(deployment: Deployment, memory: Memory, neighbour: Memory) 
     breaches, keys = [], list[str]()
 
     async def is_clean() -> bool:
-        # A task's keys have its id and incarnation in their names, where a partition's have one word.
-        found = await deployment.primary.ask("KEYS", f"workmem:{NAMESPACE}:*}}:*:*")
-        keys[:] = [key for key in found if ":long-term:" not in key]
+        keys[:] = await deployment.primary.ask("KEYS", f"workmem:{NAMESPACE}:*:task:*")
         return not keys
 
     try:
@@ -99,6 +97,8 @@ async def _leftovers(deployment: Deployment, memory: Memory, neighbour: Memory) 
         breaches.append(Breach("8", f"{len(keys)} keys outlived their tasks, such as {keys[:3]}"))
     if len(records := await collect(partial(memory.export_records, "fleeting"))) != FLEETING_TASKS:
         breaches.append(Breach("8", f"{FLEETING_TASKS} tasks that expired left {len(records)} records"))
+    if not await deployment.primary.ask("KEYS", "workmem:neighbour:*:task:*"):
+        breaches.append(Breach("8", "the keys of a live task are gone, or are no longer named as this check expects"))
     step = (await neighbour.task("t0").snapshot()).steps["s0"]
     if (step.status, step.attempts) != ("ready", 0) or await collect(neighbour.export_records):
         breaches.append(Breach("9", "the neighbouring namespace was touched"))

@@ -1,0 +1,54 @@
+"""A short chaos run, and proof that its checker can fail."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from chaos.sabotage import PATCHES, copy_without
+from chaos.servers import PROGRAM
+
+ROOT = Path(__file__).resolve().parents[1]
+needs_server = pytest.mark.skipif(not PROGRAM, reason="needs redis-server or valkey-server")
+
+
+def chaos(folder, *arguments):
+    command = [sys.executable, "-m", "chaos", *arguments]
+    return subprocess.run(command, cwd=ROOT, env=os.environ | {"TMPDIR": str(folder)}, capture_output=True, text=True)
+
+
+def servers_in(folder):
+    return [
+        p for p in psutil.process_iter(["cwd"]) if p.info["cwd"] and Path(p.info["cwd"]).parent.is_relative_to(folder)
+    ]
+
+
+@needs_server
+@pytest.mark.timeout(300)
+@pytest.mark.parametrize(("topology", "fault"), [("single", "restart Redis"), ("sentinel", "failover by kill")])
+def test_a_short_run_breaks_no_promise(tmp_path, topology, fault):
+    run = chaos(tmp_path, f"--topology={topology}", "--steps=1000", "--faults=60")
+    assert run.returncode == 0, run.stdout + run.stderr
+    steps, faults = re.search(r"(\d+) steps and (\d+) faults", run.stdout.replace(",", "")).groups()
+    assert int(steps) >= 1000 and int(faults) >= 60
+    assert fault in run.stdout and "drop reply" in run.stdout
+    assert not servers_in(tmp_path)
+
+
+@needs_server
+@pytest.mark.timeout(300)
+def test_the_checker_notices_a_missing_version_check(tmp_path):
+    run = chaos(tmp_path, "--sabotage=versions", "--steps=500", "--faults=1")
+    assert run.returncode == 1 and "BROKEN 3" in run.stdout, run.stdout + run.stderr
+
+
+@pytest.mark.parametrize("safeguard", PATCHES)
+def test_sabotage_changes_the_copy_alone(tmp_path, safeguard):
+    name, check, _ = PATCHES[safeguard]
+    copy_without(safeguard, tmp_path)
+    assert check not in (tmp_path / "workmem_dist/store/lua/lib" / name).read_text()
+    assert check in (ROOT / "workmem_dist/store/lua/lib" / name).read_text()
