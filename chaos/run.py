@@ -37,6 +37,7 @@ class Tally:
 async def run(folder: Path, replicated: bool, seed: int, steps: int, faults: int, patience: float) -> Tally:
     """Starts tasks until both `steps` and `faults` are reached, or one is stuck."""
     tally, numbers = Tally(), itertools.count()
+    at_once = min(TASKS_AT_ONCE, steps // 100 + 1)
     folder.mkdir()
 
     async def drive(driver: Driver) -> None:
@@ -67,7 +68,7 @@ async def run(folder: Path, replicated: bool, seed: int, steps: int, faults: int
         stop, driver = asyncio.Event(), Driver(memory, folder, patience, tally.work)
         async with asyncio.TaskGroup() as group:
             group.create_task(Faults(deployment, fleet, folder, tally.faults).run(f"{seed} {folder.name}", stop))
-            await asyncio.gather(_leave_to_expire(memory), *(drive(driver) for _ in range(TASKS_AT_ONCE)))
+            await asyncio.gather(_leave_to_expire(memory), *(drive(driver) for _ in range(at_once)))
             stop.set()
         if not tally.breaches:
             tally.breaches += [("all", breach) for breach in await _leftovers(deployment, memory, neighbour)]

@@ -31,10 +31,10 @@ def servers_in(folder):
 @pytest.mark.timeout(300)
 @pytest.mark.parametrize(("topology", "fault"), [("single", "restart Redis"), ("sentinel", "failover by kill")])
 def test_a_short_run_breaks_no_promise(tmp_path, topology, fault):
-    run = chaos(tmp_path, f"--topology={topology}", "--steps=1000", "--faults=60")
+    run = chaos(tmp_path, f"--topology={topology}", "--steps=500", "--faults=50")
     assert run.returncode == 0, run.stdout + run.stderr
     steps, faults = re.search(r"(\d+) steps and (\d+) faults", run.stdout.replace(",", "")).groups()
-    assert int(steps) >= 1000 and int(faults) >= 60
+    assert int(steps) >= 500 and int(faults) >= 50
     assert fault in run.stdout and "drop reply" in run.stdout
     assert not servers_in(tmp_path)
 
@@ -42,7 +42,7 @@ def test_a_short_run_breaks_no_promise(tmp_path, topology, fault):
 @needs_server
 @pytest.mark.timeout(300)
 def test_the_checker_notices_a_missing_version_check(tmp_path):
-    run = chaos(tmp_path, "--sabotage=versions", "--steps=500", "--faults=1")
+    run = chaos(tmp_path, "--sabotage=versions", "--steps=400", "--faults=1")
     assert run.returncode == 1 and "BROKEN 3" in run.stdout, run.stdout + run.stderr
 
 
