@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from redis import exceptions
 from redis.asyncio.connection import AbstractConnection
 
+from workmem_dist.errors import Unavailable
 from workmem_dist.store.address import Endpoint
 from workmem_dist.store.routing import Routes, exchange
 
@@ -56,7 +57,7 @@ class Replication:
         if replicas.expected:
             if repeated and "{" in key:  # Only a hash tag keeps a second key on this node.
                 await _write_something(connection, key)
-            have_it = await exchange(connection, ("WAIT", replicas.expected, self._wait))
+            have_it = await _wait(connection, replicas.expected, self._wait)
         if have_it < replicas.expected or unproven:
             await self._accept_fewer(connection, endpoint, key, replicas, have_it)
         self._nodes[endpoint] = replicas
@@ -78,7 +79,7 @@ class Replication:
             role = await exchange(connection, ("ROLE",))
         except exceptions.ResponseError:  # An ACL or a proxy forbids it.
             replicas.connected = 0
-            replicas.expected = max(replicas.expected, await exchange(connection, ("WAIT", 1, BLIND_WAIT)))
+            replicas.expected = max(replicas.expected, await _wait(connection, 1, BLIND_WAIT))
             replicas.counted_until = time.monotonic() + BLIND_CENSUS_SECONDS
             return
         if role[0] != "master":
@@ -87,6 +88,16 @@ class Replication:
         replicas.connected, replicas.offset = len(role[2]), role[1]
         replicas.expected = max(replicas.expected, keeping_up, min(replicas.connected, 1))
         replicas.counted_until = time.monotonic() + CENSUS_SECONDS
+
+
+async def _wait(connection: AbstractConnection, replicas: int, milliseconds: int) -> int:
+    try:
+        return int(await exchange(connection, ("WAIT", replicas, milliseconds)))
+    except exceptions.NoPermissionError:
+        raise Unavailable(
+            "the write landed on the primary, but the ACL forbids WAIT, so no replica can confirm it: "
+            "allow WAIT, or add ?replica_wait=0 to the URL"
+        ) from None
 
 
 async def _write_something(connection: AbstractConnection, key: str) -> None:

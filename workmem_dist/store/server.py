@@ -41,6 +41,7 @@ log = logging.getLogger("workmem_dist")
 class _Node:
     idle: list[AbstractConnection] = field(default_factory=list)
     calls: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(MAX_CALLS))
+    failures: int = 0
 
 
 class _Request(NamedTuple):
@@ -126,8 +127,14 @@ class Server:
                 endpoint = await self.routes.node_for(request.key)
                 if request.blocks:
                     return await self._send(endpoint, request)
-                async with self._nodes[endpoint].calls:
+                node = self._nodes[endpoint]
+                async with node.calls:
+                    # Calls that queued behind failing ones do not each take their own three tries.
+                    if not self._patient and node.failures > MAX_CALLS and time.monotonic() > began + PATIENCE_SECONDS:
+                        unknown = _UNKNOWN * (request.writes and failures > 0)
+                        raise Unavailable(f"no answer from Redis at {self.address.label}{unknown}")
                     reply = await self._send(endpoint, request, repeated=failures > 0)
+                node.failures = 0
                 if failures and self._outage.is_set():
                     self._outage.clear()
                     log.warning("Redis at %s answers again", self.address.label)
@@ -144,6 +151,7 @@ class Server:
                 trouble = f"no answer from Redis at {self.address.label}: {_cause(error)}"
                 if isinstance(error, exceptions.ConnectionError):
                     self._replication.forget(endpoint)
+                self._nodes[endpoint].failures += 1
                 await self._drop_idle(endpoint)
             failures += 1
             # A blocked event loop uses up the time without Redis being at fault, hence the count.

@@ -24,7 +24,10 @@ local function is_recovering()
 end
 
 local function feel_pulse()
-  if now - (tonumber(call('HGET', partition.pulse, 'at')) or 0) > SILENCE then
+  local pulse = call('HMGET', partition.pulse, 'at', 'grace_until')
+  local at, grace_until = tonumber(pulse[1]) or 0, tonumber(pulse[2]) or 0
+  -- A pulse that is merely slow must not chain one grace to the next for ever.
+  if now - at > SILENCE and (at ~= grace_until - GRACE or now - at > 4 * SILENCE) then
     call('HSET', partition.pulse, 'grace_until', now + GRACE)
   end
   call('HSET', partition.pulse, 'at', now)
