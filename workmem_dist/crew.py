@@ -120,7 +120,9 @@ class Crew:
         claimant = Claimant(new_holder_id(), served, check_lease(lease), isolates=True)
         slots = check_count(concurrency, "concurrency", 1)
         # In a task of its own, where an anyio scope cannot cancel the lifespan's clean-up again.
-        await first_of(self._work(memory, claimant, slots, coordinate, stop or asyncio.Event(), grace))
+        await memory._services.run_until_closed(
+            self._work(memory, claimant, slots, coordinate, stop or asyncio.Event(), grace)
+        )
 
     async def _work(
         self, memory: Memory, claimant: Claimant, concurrency: int, coordinate: bool, stop: asyncio.Event, grace: float

@@ -6,7 +6,7 @@ import pytest
 from driving import crew_of, history, run
 from support import running, until
 
-from workmem_dist import Step
+from workmem_dist import Step, connect
 
 pytestmark = pytest.mark.anyio
 
@@ -64,3 +64,22 @@ async def test_a_step_that_must_run_alone_moves_to_an_empty_worker(memory):
         await until(task, "step.started", count=4)
         async with running(crew.work(memory)):
             assert (await task.wait(30)).status == "succeeded"
+
+
+@pytest.mark.parametrize("cancelled_first", [True, False])
+async def test_closing_the_memory_stops_its_worker_cleanly(memory, url, namespace, cancelled_first):
+    started = asyncio.Event()
+
+    async def hang(claim):
+        started.set()
+        await asyncio.Event().wait()
+
+    task = await memory.create_task("Hang", [Step("a")])
+    async with connect(url, namespace=namespace) as own:
+        worker = asyncio.create_task(crew_of(hang).work(own))
+        await started.wait()
+        if cancelled_first:
+            worker.cancel()
+    await asyncio.wait([worker])
+    assert worker.cancelled()
+    assert (await task.summary()).counts == {"ready": 1}

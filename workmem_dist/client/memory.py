@@ -237,6 +237,7 @@ async def _opened(
         stack.push_async_callback(services.endings.close)
         memory = Memory(services)
         stack.push_async_callback(memory._own_loop.close)
+        stack.push_async_callback(services.stop_loops)
         yield memory
 
 

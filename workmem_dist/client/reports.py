@@ -49,7 +49,7 @@ async def snapshot(task: TaskStore) -> Snapshot:
 
 async def outcome(task: TaskStore) -> Outcome | None:
     """None while the task has not ended."""
-    state, (rows, results, facts) = await task.hashes("steps", "results", "facts")
+    state, (rows, results, facts) = await task.hashes("steps", "results", "facts", if_ended=True)
     # A large task is read in pages, between which it may be reopened.
     if not state.ended_at or state.jobs or (len(rows) > PAGE // 2 and (await task.state()).epoch != state.epoch):
         return None

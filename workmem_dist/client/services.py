@@ -1,12 +1,13 @@
 """What a Memory shares with its tasks and claims."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Coroutine, Sequence
 from dataclasses import dataclass, field, replace
-from weakref import WeakValueDictionary
+from typing import Any, cast
+from weakref import WeakSet, WeakValueDictionary
 
 from workmem_dist.client.keeper import LeaseKeeper
-from workmem_dist.client.waiting import Endings
+from workmem_dist.client.waiting import Endings, first_of, stop_tasks
 from workmem_dist.context.tokens import Tokenizer
 from workmem_dist.errors import InvalidValue
 from workmem_dist.longterm.protocol import DEFAULT_SCOPE, LongTermStore
@@ -29,11 +30,27 @@ class Services:
     keeper: LeaseKeeper
     endings: Endings
     contexts: ContextLog = field(default_factory=ContextLog)
+    _loops: WeakSet[asyncio.Task[Any]] = field(default_factory=WeakSet)
     _turns: WeakValueDictionary[tuple[str, str], asyncio.Lock] = field(default_factory=WeakValueDictionary)
 
     def patient(self) -> "Services":
         """The same, with calls to Redis that outlast any outage."""
         return replace(self, namespace=self.namespace.patient())
+
+    async def run_until_closed(self, loop: Coroutine[Any, Any, None]) -> None:
+        """Runs a worker or coordinator, which closing the memory stops first, so that it can hand its steps back."""
+
+        async def run() -> None:
+            self._loops.add(cast(asyncio.Task[Any], asyncio.current_task()))
+            await loop
+
+        try:
+            await first_of(run())
+        finally:
+            loop.close()
+
+    async def stop_loops(self) -> None:
+        await stop_tasks(list(self._loops), None)
 
     async def writable_store(self) -> LongTermStore:
         """Raises `Conflict` if the namespace has moved to another store since this process connected."""

@@ -150,7 +150,8 @@ class Task(View):
         deadline = time.monotonic() + milliseconds(float("inf") if timeout is None else timeout, "timeout") / 1000
         store = await self._store()
         with self._services.endings.of(store.keys.handle) as ended:
-            while True:
+            outcome = await reports.outcome(store)
+            while not outcome:
                 state = await store.state()
                 if state.ended_at and (outcome := await reports.outcome(store)):
                     break

@@ -37,6 +37,9 @@ class Coordinator:
 
     async def run(self) -> None:
         """Coordinates until cancelled."""
+        await self._services.run_until_closed(self._coordinate())
+
+    async def _coordinate(self) -> None:
         namespace = self._services.namespace
         try:
             await first_of(*map(self._watch, self._stirred), listen(namespace, f"to:{self._id}", self._on_signal))

@@ -11,7 +11,8 @@ from workmem_dist.store.routing import exchange
 from workmem_dist.store.server import REPLY_SECONDS
 
 RESUBSCRIBE_SECONDS = 1
-QUIET_SECONDS = 5
+# How long a subscription may be quiet before it is probed: less where the server may be replaced without a word.
+QUIET_SECONDS, QUIET_SECONDS_WITH_FAILOVER = 30, 5
 
 
 async def listen(namespace: Namespace, channel: str, on_signal: Callable[[str | None], None]) -> None:
@@ -24,8 +25,9 @@ async def listen(namespace: Namespace, channel: str, on_signal: Callable[[str | 
                 connection = await namespace.server.dedicated(name)
                 await exchange(connection, ("SUBSCRIBE", name))
             on_signal(None)
+            quiet = QUIET_SECONDS_WITH_FAILOVER if namespace.server.routes.has_authority else QUIET_SECONDS
             while True:
-                on_signal(await _next_message(connection, name))
+                on_signal(await _next_message(connection, name, quiet))
         except (OSError, RedisError):
             namespace.server.routes.doubt()
         finally:
@@ -34,11 +36,11 @@ async def listen(namespace: Namespace, channel: str, on_signal: Callable[[str | 
         await asyncio.sleep(RESUBSCRIBE_SECONDS)
 
 
-async def _next_message(connection: AbstractConnection, name: str) -> str:
+async def _next_message(connection: AbstractConnection, name: str, quiet: float) -> str:
     """A frozen or cut-off server closes nothing, so a quiet one is made to answer by subscribing again."""
     while True:
         try:
-            async with asyncio.timeout(QUIET_SECONDS):
+            async with asyncio.timeout(quiet):
                 reply = await connection.read_response(disconnect_on_error=False)
         except TimeoutError:
             async with asyncio.timeout(REPLY_SECONDS):

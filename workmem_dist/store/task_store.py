@@ -66,11 +66,16 @@ class TaskStore:
             for (name, fields), values in zip(asked.items(), replies, strict=True)
         }
 
-    async def hashes(self, *names: str) -> tuple[TaskRow, list[dict[str, str]]]:
-        """The task's state and whole hashes: as of one moment if each fits a page."""
+    async def hashes(self, *names: str, if_ended: bool = False) -> tuple[TaskRow, list[dict[str, str]]]:
+        """The task's state and whole hashes: as of one moment if each fits a page.
+
+        With `if_ended`, the hashes of a task that has not ended are left empty.
+        """
         state, *firsts = await self.read(
             ("HGET", "task", "state"), *(("HSCAN", name, 0, "COUNT", PAGE) for name in names)
         )
+        if if_ended and not parse_task(state).ended_at:
+            return parse_task(state), [{} for _ in names]
         found = [
             pairs(page) | await self.namespace.scan("HSCAN", self.keys.key(name), cursor)
             for name, (cursor, page) in zip(names, firsts, strict=True)
