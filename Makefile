@@ -12,13 +12,14 @@ define install
 	@touch $@
 endef
 
-.PHONY: help demo chaos test test-behaviour test-deployments test-all lint
+.PHONY: help bench demo chaos test test-behaviour test-deployments test-all lint
 
 help:
 	@echo "make demo   reconcile forty invoices across worker processes, killing one on the way"
 	@echo "make test   run the tests on fakeredis, and on a real server if one is on PATH"
 	@echo "make test-all   also run them on Sentinel, a cluster, Redis 8, Valkey 9 and redis-py 6.4"
 	@echo "make chaos  run 100,000 steps under kills, failovers and network faults, and check the promises"
+	@echo "make bench  compare speed with streaq, Dramatiq, Celery and a bare Lua script"
 	@echo "make lint   check style, types and the direction of imports"
 
 demo: .venv-demo/installed
@@ -43,6 +44,9 @@ test-all: test
 chaos: .venv-demo/installed
 	.venv-demo/bin/python -m chaos $(CHAOS_ARGS)
 
+bench: .venv-demo/installed $(patsubst benchmarks/peers/%.txt,.venv-bench-%/installed,$(wildcard benchmarks/peers/*.txt))
+	.venv-demo/bin/python -m benchmarks.compare $(BENCH_ARGS)
+
 lint: .venv/installed
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
@@ -57,6 +61,11 @@ lint: .venv/installed
 
 .venv-oldest/installed: pyproject.toml
 	$(call install,.[dev],'redis==6.4.*')
+
+.venv-bench-%/installed: benchmarks/peers/%.txt | .venv-demo/installed
+	.venv-demo/bin/python -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --requirement $<
+	@touch $@
 
 .venv-redis8/installed:
 	micromamba create --quiet --yes --prefix $(CURDIR)/$(@D) --channel conda-forge 'redis-server=8'

@@ -1,0 +1,1 @@
+"""One module for each system compared, with its pinned requirements beside it."""
