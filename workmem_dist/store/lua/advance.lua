@@ -17,14 +17,14 @@ for index in ipairs(args.tasks) do load_task(index) end
 local function register_idle(waits)
   for _, role in ipairs(args.confined and {} or args.roles) do
     local member = role .. '\t' .. args.holder
-    if waits then call('ZADD', partition.idle, 0, member) else call('ZREM', partition.idle, member) end
+    if waits then call('ZADD', partition.idle, '0', member) else call('ZREM', partition.idle, member) end
   end
 end
 
 -- When a backoff ends or a cascade needs a hand: now, by naming the task, or in so many milliseconds.
 local function next_due(next_up)
   if args.confined then return tasks[1] and tasks[1].state.due and math.max(tasks[1].state.due - now, 0) end
-  local first = call('ZRANGE', partition.due, 0, 0, 'WITHSCORES')
+  local first = call('ZRANGE', partition.due, '0', '0', 'WITHSCORES')
   if not first[1] then return nil end
   if tonumber(first[2]) <= now then next_up[#next_up + 1] = first[1] end
   return math.max(first[2] - now, 0)

@@ -1,4 +1,5 @@
 -- What every script starts with: its arguments by name, the partition's keys and the server's time.
+-- Constant arguments of busy commands are written as strings: Redis formats a number as a float, which is slow.
 local call = redis.call
 local args = cjson.decode(ARGV[1])
 local partition = PARTITION_KEYS
@@ -11,17 +12,17 @@ local budget = 300
 -- Members of an index are names joined by tabs. This gives those that start with `prefix`, without it.
 local function members(key, prefix, limit, after)
   local from = after and '(' .. prefix .. '\t' .. after or '[' .. prefix .. '\t'
-  local found = call('ZRANGE', key, from, '(' .. prefix .. '\n', 'BYLEX', 'LIMIT', 0, limit)
+  local found = call('ZRANGE', key, from, '(' .. prefix .. '\n', 'BYLEX', 'LIMIT', '0', limit)
   for i, member in ipairs(found) do found[i] = member:sub(#prefix + 2) end
   return found
 end
 
 local function overdue(key, limit)
-  return call('ZRANGE', key, '-inf', now, 'BYSCORE', 'LIMIT', 0, limit)
+  return call('ZRANGE', key, '-inf', now, 'BYSCORE', 'LIMIT', '0', limit)
 end
 
 local function earliest(key)
-  return tonumber(call('ZRANGE', key, 0, 0, 'WITHSCORES')[2])
+  return tonumber(call('ZRANGE', key, '0', '0', 'WITHSCORES')[2])
 end
 
 local function alive_until(holder)

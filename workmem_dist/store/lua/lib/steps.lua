@@ -17,7 +17,7 @@ end
 
 -- Puts a ready step where workers find it.
 local function offer(task, id, step)
-  call('ZADD', task.key.ready, 0, ready_member(id, step))
+  call('ZADD', task.key.ready, '0', ready_member(id, step))
   tally(task.state.ready, step.role, 1)
 end
 

@@ -1,9 +1,10 @@
 -- Loads the declared tasks and their steps, and writes back what changed.
 -- KEYS holds the partition's keys, then one group for each handle in args.tasks.
 --include base
-local MONITOR_LENGTH = 100000
+local MONITOR_LENGTH = '100000'
 local COORDINATORS = ''  -- the role under which coordinators wait
 local FOLD_THRESHOLD = 64
+local FOLD_DELAY = 250  -- a task that is about to end needs no digests
 local SHORTEST_RETENTION = 1000  -- lets those who wait for a task read its outcome
 
 local tasks, task_by_handle, roles_to_wake = {}, {}, {}
@@ -55,7 +56,7 @@ local function tick(task)
   return task.state.clock
 end
 
-local function link(task, member) call('ZADD', task.key.links, 0, member) end
+local function link(task, member) call('ZADD', task.key.links, '0', member) end
 local function unlink(task, member) return call('ZREM', task.key.links, member) == 1 end
 
 local function announce(task, kind, ...)
@@ -120,7 +121,7 @@ local function requeue(task, open)
   for role in pairs(state.ready) do
     if not state.turns[role] then
       state.turns[role] = turn_now()
-      call('ZADD', partition.queue, 0, role .. '\t' .. state.turns[role] .. '\t' .. task.handle)
+      call('ZADD', partition.queue, '0', role .. '\t' .. state.turns[role] .. '\t' .. task.handle)
     end
     roles_to_wake[role] = task.handle
   end
@@ -137,7 +138,9 @@ local function save(task)
   for _, job in ipairs(task.new_jobs) do state.jobs = call('RPUSH', task.key.jobs, cjson.encode(job)) end
   requeue(task, claimable(task))
   schedule(task, 'due', state.jobs > 0 and state.status ~= 'staging' and now or state.retry_at)
-  local chore_at = chore_of(state) and (state.chore_at or 0) or nil
+  local chore = chore_of(state)
+  if chore == 'compact' and not state.stale_digests then state.chore_at = state.chore_at or now + FOLD_DELAY end
+  local chore_at = chore and (state.chore_at or 0) or nil
   schedule(task, 'duties', sooner(sooner(state.lease_at, chore_at), expiry_of(state)))
   call('HSET', task.key.task, 'state', cjson.encode(state))
 end
@@ -145,7 +148,7 @@ end
 -- Rouses one idle worker. On a cluster PUBLISH counts only local listeners, so silence proves nothing there.
 local function wake(role, handle)
   for _ = 1, 16 do
-    local holder = members(partition.idle, role, 1)[1]
+    local holder = members(partition.idle, role, '1')[1]
     if not holder then return end
     call('ZREM', partition.idle, role .. '\t' .. holder)
     if signal('to:' .. holder, handle) or args.clustered then return end
