@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from itertools import islice
+from operator import attrgetter, is_
 from typing import Any
 
 from workmem_dist.errors import InvalidPlan, InvalidValue
@@ -11,6 +12,8 @@ from workmem_dist.model.names import check_count, check_name, check_text, millis
 MAX_STEPS = 100_000
 MAX_PRIORITY = 2**31 - 1
 WHEN = ("succeeded", "failed", "always")
+
+_policy_of = attrgetter("role", "retries", "priority", "timeout", "when", "allow_failure", "promote")
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,18 +51,27 @@ def check_plan(steps: Iterable[Step], roles: Collection[str] | None = None, know
     if len(plan) > MAX_STEPS:
         raise InvalidPlan(f"the plan has more steps than the limit of {MAX_STEPS:,} a task")
     faults: list[str] = []
-    parents: dict[str, Any] = {}
+    parents: dict[str, list[str]] = {}
+    sound_policy: tuple[Any, ...] = ()  # Most steps share their policy with the one before, which is checked once.
+    in_order = True
     for number, step in enumerate(plan, 1):
         if not isinstance(step, Step):
             faults.append(f"item {number} is a {type(step).__name__}, not a Step")
             continue
-        faults += (f"step {step.id!r:.60}: {fault}" for fault in _field_faults(step, roles))
+        after = [parent for parent in step.after if isinstance(parent, str)] if isinstance(step.after, tuple) else []
+        found, policy = _own_faults(step, after), _policy_of(step)
+        if not (sound_policy and all(map(is_, policy, sound_policy))):
+            found += _policy_faults(step, roles)
+            sound_policy = () if found else policy
+        if found:
+            faults += (f"step {step.id!r:.60}: {fault}" for fault in found)
         if isinstance(step.id, str):
             if step.id in parents:
                 faults.append(f"duplicate step id {step.id!r}")
-            after = step.after if isinstance(step.after, tuple) else ()
-            parents.setdefault(step.id, []).extend(parent for parent in after if isinstance(parent, str))
-    faults += graph_faults(dict.fromkeys(known, ()) | parents)
+            in_order = in_order and all(map(parents.__contains__, after))
+            parents.setdefault(step.id, []).extend(after)
+    if faults or not in_order:
+        faults += graph_faults(dict.fromkeys(known, ()) | parents)
     if faults:
         raise InvalidPlan(faults)
     return plan
@@ -126,29 +138,36 @@ def _cycles(parents: Mapping[str, Sequence[str]]) -> Iterator[list[str]]:
                 pending.append(iter(parents[parent]))
 
 
-def _field_faults(step: Step, roles: Collection[str] | None) -> list[str]:
-    faults = []
-    checks: tuple[tuple[Any, ...], ...] = (
-        (check_name, step.id, "the id"),
+def _own_faults(step: Step, named_parents: Sequence[str]) -> list[str]:
+    faults = _refusals((check_name, step.id, "the id"), (check_text, step.instruction, "instruction"))
+    if not isinstance(step.after, tuple) or len(named_parents) < len(step.after):
+        faults.append(f"after must be a list of step ids, not {step.after!r:.80}")
+    if step.when == "failed" and not step.after:
+        faults.append("when='failed' needs a step in after whose failure it waits for")
+    return faults
+
+
+def _policy_faults(step: Step, roles: Collection[str] | None) -> list[str]:
+    faults = _refusals(
         (check_name, step.role, "role"),
-        (check_text, step.instruction, "instruction"),
         (check_count, step.retries, "retries"),
         (check_count, step.priority, "priority", -MAX_PRIORITY),
         (milliseconds, 1 if step.timeout is None else step.timeout, "timeout", 0.001),
     )
-    for check, *arguments in checks:
-        try:
-            check(*arguments)
-        except InvalidValue as error:
-            faults.append(str(error))
-    if not isinstance(step.after, tuple) or not all(isinstance(parent, str) for parent in step.after):
-        faults.append(f"after must be a list of step ids, not {step.after!r:.80}")
     if step.when not in WHEN:
         faults.append(f"when must be one of {listed(WHEN)}, not {step.when!r:.60}")
-    elif step.when == "failed" and not step.after:
-        faults.append("when='failed' needs a step in after whose failure it waits for")
     if not isinstance(step.allow_failure, bool) or not isinstance(step.promote, bool):
         faults.append("allow_failure and promote must be true or false")
     if roles is not None and isinstance(step.role, str) and step.role not in roles:
         faults.append(f"no agent has the role {step.role!r} (the roles are {listed(roles)})")
+    return faults
+
+
+def _refusals(*checks: tuple[Any, ...]) -> list[str]:
+    faults = []
+    for check in checks:
+        try:
+            check[0](*check[1:])
+        except InvalidValue as error:
+            faults.append(str(error))
     return faults

@@ -42,7 +42,7 @@ class TaskRow(Struct):
     paused_for: str | None = None
 
 
-class StepRow(Struct, omit_defaults=True):
+class StepRow(Struct, omit_defaults=True, gc=False):
     """What the scripts need to know of a step. Their defaults are the same as these."""
 
     status: str
@@ -78,7 +78,7 @@ class StepRow(Struct, omit_defaults=True):
         return int(self.rank[-5:], 16)
 
 
-class SpecRow(Struct, omit_defaults=True):
+class SpecRow(Struct, omit_defaults=True, gc=False):
     """A `Step` as it was given, with its input in stored form. `joined` has the steps since added before it."""
 
     instruction: str = ""

@@ -50,23 +50,25 @@ def specs_of(steps: Iterable[Step], chunks: dict[str, str], added_by: str | None
 
 
 def states_of(specs: Mapping[str, SpecRow], places: Iterable[int]) -> dict[str, StepRow]:
-    chains = chain_lengths({step_id: spec.parents for step_id, spec in specs.items()})
+    parents = {step_id: spec.parents for step_id, spec in specs.items()}
+    chains = chain_lengths(parents)
+    timeouts = {given: milliseconds(given or MAX_SECONDS, "timeout") for given in {s.timeout for s in specs.values()}}
     return {
         step_id: StepRow(
             "blocked",
             spec.role,
             # Ranks sort as text: by priority, then the longest chain behind the step, then the plan's order.
-            f"{MAX_PRIORITY - spec.priority:08x}{0xFFFFF - chains[step_id]:05x}{place:05x}",
-            parents=len(spec.parents),
-            inputs="\t".join(spec.parents) if len(spec.parents) <= INLINE_PARENTS else "",
-            waiting=len(spec.parents),
+            f"{(MAX_PRIORITY - spec.priority) << 40 | (0xFFFFF - chains[step_id]) << 20 | place:018x}",
+            parents=len(after),
+            inputs="\t".join(after) if len(after) <= INLINE_PARENTS else "",
+            waiting=len(after),
             retries=spec.retries,
-            timeout=milliseconds(spec.timeout or MAX_SECONDS, "timeout"),
+            timeout=timeouts[spec.timeout],
             when=spec.when,
             allow_failure=spec.allow_failure,
             promote=spec.promote,
         )
-        for (step_id, spec), place in zip(specs.items(), places, strict=False)
+        for (step_id, spec), after, place in zip(specs.items(), parents.values(), places, strict=False)
     }
 
 

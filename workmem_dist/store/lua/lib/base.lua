@@ -3,6 +3,7 @@
 local call = redis.call
 local args = cjson.decode(ARGV[1])
 local partition = PARTITION_KEYS
+local NONE = {}
 local clock = call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 

@@ -7,7 +7,7 @@ local function line_up()
   local line, listed = {}, {}
   for _, task in ipairs(tasks) do
     local place = {task = task, handle = task.handle, ready = 0, share = 0}
-    for _, role in ipairs(claimable(task) and args.roles or {}) do
+    for _, role in ipairs(claimable(task) and args.roles or NONE) do
       if task.state.ready[role] then
         local turn = not task.served[role] and task.state.turns[role] or turn_now()
         place.ready, place.turn = place.ready + task.state.ready[role], place.turn and place.turn < turn and place.turn or turn
@@ -16,7 +16,7 @@ local function line_up()
     if place.turn then line[#line + 1] = place end
     listed[task.handle] = true
   end
-  for _, role in ipairs(args.confined and {} or args.roles) do
+  for _, role in ipairs(args.confined and NONE or args.roles) do
     for _, entry in ipairs(members(partition.queue, role, args.want + #line + 1)) do
       local turn, handle = entry:match('^(%d+)\t(.*)$')
       if not listed[handle] then
@@ -86,7 +86,7 @@ local function claim_steps(token)
     if #next_up <= args.want and (not place.task or place.share < place.ready) then next_up[#next_up + 1] = place.handle end
     if #claims == args.want or not open then
       if place.role then roles_to_wake[place.role] = place.handle end
-      for role in pairs(place.task and place.task.state.ready or {}) do roles_to_wake[role] = place.handle end
+      for role in pairs(place.task and place.task.state.ready or NONE) do roles_to_wake[role] = place.handle end
     end
   end
   return claims, next_up

@@ -13,7 +13,7 @@ end
 -- `expect` comes from a pure function, which the sender applies again. One with a `slot` is a redo's.
 local function objection(task, id, step, report)
   local stale, fault = report.edit and edit_fault(task, report.edit), nil
-  for _, write in ipairs(report.writes or {}) do
+  for _, write in ipairs(report.writes or NONE) do
     local fact, value = load_fact(task, write.key)
     local taken = write.slot and entry_at(task, write.key, write.slot)
     if (taken and taken.author ~= id) or (write.rerun and not write.slot and (is_outdated(fact, write) or must_yield(task, step, write.key))) then
@@ -22,20 +22,20 @@ local function objection(task, id, step, report)
     stale = stale or is_outdated(fact, write)
     if not taken and (write.slot or NEVER) > fact.base then fault = fault or fault_of(fact, value, write) end
   end
-  for _, request in ipairs(report.redos or {}) do fault = fault or redo_fault(task, request.step) end
+  for _, request in ipairs(report.redos or NONE) do fault = fault or redo_fault(task, request.step) end
   if stale then return 'stale' end
   return fault and 'invalid', fault
 end
 
 local function commit_writes(task, id, step, report)
-  local slot, slots = tick(task), {}
+  local slot, slots = tick(task), report.writes and {} or NONE
   step.updates = nil
-  for _, write in ipairs(report.writes or {}) do
+  for _, write in ipairs(report.writes or NONE) do
     slots[write.key] = write.slot or slot
     if write.op == 'update' or write.rerun then step.updates = write.key end
   end
   if step.serial then retract_writes(task, id, step, slots) end
-  for _, write in ipairs(report.writes or {}) do
+  for _, write in ipairs(report.writes or NONE) do
     if write.slot then
       revise(task, write.key, write.slot, write, {author = id, late = step.late})
     elseif step.late then
@@ -70,7 +70,7 @@ function SETTLE.complete(task, id, step, report)
     return 'ok'
   end
   local slot = commit_writes(task, id, step, report)
-  for _, constraint in ipairs(report.constraints or {}) do
+  for _, constraint in ipairs(report.constraints or NONE) do
     write_constraint(task, constraint)
     emit(task, 'task.constrained', 'step', id)
   end
@@ -83,7 +83,7 @@ function SETTLE.complete(task, id, step, report)
   -- A critic that depends on what it sent back judges again, even if that comes out the same.
   step.sent_back = report.redos and true
   if report.redos then step.rounds, step.rounds_since = (step.rounds or 0) + 1, task.state.steers end
-  for _, request in ipairs(report.redos or {}) do send_back(task, request, id) end
+  for _, request in ipairs(report.redos or NONE) do send_back(task, request, id) end
   return 'ok'
 end
 
@@ -127,7 +127,7 @@ local function settle(report)
   local step = edit_step(task, report.step)
   task.served[step.role] = true
   local void = step.overtaken and 'a fact behind its effect'
-  for _, read in ipairs(task.state.revised and report.reads or {}) do
+  for _, read in ipairs(task.state.revised and report.reads or NONE) do
     void = void or (is_void(task, read, step.serial) and read[1]:gsub(RESULT, ''))
   end
   if void then
