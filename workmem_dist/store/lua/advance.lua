@@ -14,10 +14,17 @@ local token = args.lane .. ':' .. args.sequence
 
 for index in ipairs(args.tasks) do load_task(index) end
 
-local function register_idle(waits)
-  for _, role in ipairs(args.confined and {} or args.roles) do
+local function register(has_room, comes_back)
+  for _, role in ipairs(args.confined and NONE or args.roles) do
     local member = role .. '\t' .. args.holder
-    if waits then call('ZADD', partition.idle, '0', member) else call('ZREM', partition.idle, member) end
+    if has_room and not comes_back then
+      call('ZADD', partition.idle, '0', member)
+    else
+      call('ZREM', partition.idle, member)
+      if not other_seeker(role) then
+        if has_room then make_seeker(role, args.holder) else call('HDEL', partition.pulse, 'seeker\t' .. role) end
+      end
+    end
   end
 end
 
@@ -39,9 +46,9 @@ local reply = with_receipt(function()
     if not task.unchanged then progress(task) end
   end
   claims, next_up = claim_steps(token)
-  register_idle(args.waits and #claims < args.want and not next_up[1])
+  register(args.waits and #claims < args.want, next_up[1])
   save_all()
-  local due_in = next_due(next_up)
+  local due_in = sooner(next_due(next_up), left_to_seeker and SEEKS_FOR or nil)
   return {outcomes = outcomes[1] and outcomes, claims = claims[1] and claims, next_up = next_up[1] and next_up, due_in = due_in}
 end)
 

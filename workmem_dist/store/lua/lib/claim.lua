@@ -1,6 +1,7 @@
 -- Chooses steps for a worker: tasks take turns, and within a task the best rank goes first.
 --include steps
 local ALONE_AFTER_LOSSES = 2
+local left_to_seeker = false
 
 -- The tasks with steps for these roles, longest unserved first. One that the caller did not declare has no `task`.
 local function line_up()
@@ -17,7 +18,9 @@ local function line_up()
     listed[task.handle] = true
   end
   for _, role in ipairs(args.confined and NONE or args.roles) do
-    for _, entry in ipairs(members(partition.queue, role, args.want + #line + 1)) do
+    local queued = members(partition.queue, role, args.want + #line + 1)
+    if queued[1] and args.waits and other_seeker(role) then queued, left_to_seeker = NONE, true end
+    for _, entry in ipairs(queued) do
       local turn, handle = entry:match('^(%d+)\t(.*)$')
       if not listed[handle] then
         listed[handle] = true

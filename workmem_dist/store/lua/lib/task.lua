@@ -3,6 +3,7 @@
 --include base
 local MONITOR_LENGTH = '100000'
 local COORDINATORS = ''  -- the role under which coordinators wait
+local SEEKS_FOR = 5
 local FOLD_THRESHOLD = 64
 local FOLD_DELAY = 250  -- a task that is about to end needs no digests
 local SHORTEST_RETENTION = 1000  -- lets those who wait for a task read its outcome
@@ -145,13 +146,25 @@ local function save(task)
   call('HSET', task.key.task, 'state', cjson.encode(state))
 end
 
+-- A role's seeker has free slots and is about to call. Leaving new work to it makes fewer and fuller calls.
+local function other_seeker(role)
+  local since, holder = (call('HGET', partition.pulse, 'seeker\t' .. role) or ''):match('^(%d+) (.*)$')
+  return holder and holder ~= args.holder and math.abs(now - since) < SEEKS_FOR and holder
+end
+
+local function make_seeker(role, holder)
+  call('HSET', partition.pulse, 'seeker\t' .. role, string.format('%.0f %s', now, holder))
+end
+
 -- Rouses one idle worker. On a cluster PUBLISH counts only local listeners, so silence proves nothing there.
 local function wake(role, handle)
+  local seeker = other_seeker(role)
+  if seeker and signal('to:' .. seeker, handle) then return end
   for _ = 1, 16 do
     local holder = members(partition.idle, role, '1')[1]
     if not holder then return end
     call('ZREM', partition.idle, role .. '\t' .. holder)
-    if signal('to:' .. holder, handle) or args.clustered then return end
+    if signal('to:' .. holder, handle) or args.clustered then return make_seeker(role, holder) end
   end
 end
 
