@@ -12,7 +12,7 @@ define install
 	@touch $@
 endef
 
-.PHONY: help bench demo chaos test test-behaviour test-deployments test-all lint
+.PHONY: help bench scale demo chaos test test-behaviour test-deployments test-all lint
 
 help:
 	@echo "make demo   reconcile forty invoices across worker processes, killing one on the way"
@@ -20,6 +20,7 @@ help:
 	@echo "make test-all   also run them on Sentinel, a cluster, Redis 8, Valkey 9 and redis-py 6.4"
 	@echo "make chaos  run 100,000 steps under kills, failovers and network faults, and check the promises"
 	@echo "make bench  compare speed with streaq, Dramatiq, Celery and a bare Lua script"
+	@echo "make scale  measure whether costs stay flat at ten times the usual size"
 	@echo "make lint   check style, types and the direction of imports"
 
 demo: .venv-demo/installed
@@ -46,6 +47,9 @@ chaos: .venv-demo/installed
 
 bench: .venv-demo/installed $(patsubst benchmarks/peers/%.txt,.venv-bench-%/installed,$(wildcard benchmarks/peers/*.txt))
 	.venv-demo/bin/python -m benchmarks.compare $(BENCH_ARGS)
+
+scale: .venv/installed
+	.venv/bin/python -m benchmarks.scale $(SCALE_ARGS)
 
 lint: .venv/installed
 	.venv/bin/ruff check .

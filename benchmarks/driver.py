@@ -7,7 +7,6 @@ import sys
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
-from typing import Any, cast
 
 from redis import Redis
 
@@ -29,7 +28,7 @@ def announce_ready() -> None:
 
 
 def server_cpu_seconds(server: Redis) -> float:
-    used = cast(dict[str, Any], server.info("cpu"))
+    used = server.info("cpu")
     return float(used["used_cpu_sys"] + used["used_cpu_user"])
 
 

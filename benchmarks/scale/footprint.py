@@ -1,0 +1,50 @@
+"""Memory in Redis and in workers, and the cost of importing the library."""
+
+import asyncio
+import statistics
+import subprocess
+import sys
+
+import psutil
+
+from benchmarks.scale.rig import Figures, expect, fresh_rig, side_by_side
+
+MOST_BYTES_A_STEP = 1500
+MOST_DRIFT = 1.1
+LONGEST_IMPORT_MS = 300
+
+
+async def bytes_a_step() -> Figures:
+    for size in (10_000, 100_000):
+        async with fresh_rig() as rig:
+            await rig.start_workers()
+            before = await rig.used_memory()
+            await expect(await rig.memory.create_task("Add up", side_by_side(size)), [1] * size)
+            each = (await rig.used_memory() - before) / size
+            yield f"{each:,.0f} bytes a finished step in a task of {size:,}", each < MOST_BYTES_A_STEP
+
+
+async def million() -> Figures:
+    """Ten rounds of 100 tasks of 1,000 steps, four tasks at a time."""
+    async with fresh_rig() as rig:
+        workers = [psutil.Process(pid) for pid in await rig.start_workers()]
+
+        async def run_tasks() -> None:
+            for _ in range(25):
+                await expect(await rig.memory.create_task("Add up", side_by_side(1000), retention=1), [1] * 1000)
+
+        samples: dict[str, list[int]] = {"Redis": [], "the workers": []}
+        for _ in range(10):
+            await asyncio.gather(*(run_tasks() for _ in range(4)))
+            await asyncio.sleep(1.5)  # Past the retention, so that a sample does not depend on the pace.
+            samples["Redis"].append(await rig.used_memory())
+            samples["the workers"].append(sum(worker.memory_info().rss for worker in workers))
+        for name, sizes in samples.items():
+            series = " ".join(f"{size / 1e6:.1f}" for size in sizes)
+            yield f"MB of {name} after each 100,000 steps: {series}", max(sizes) <= MOST_DRIFT * sizes[0]
+
+
+async def import_time() -> Figures:
+    code = "from time import perf_counter as now; start = now(); import workmem_dist; print(now() - start)"
+    took = 1000 * statistics.median(float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(5))
+    yield f"import workmem_dist takes {took:.0f} ms", took < LONGEST_IMPORT_MS

@@ -1,0 +1,96 @@
+"""What the measurements share: a crew, its plans, and a fresh server with worker processes."""
+
+import asyncio
+import subprocess
+import sys
+from collections.abc import AsyncIterator, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager
+from typing import Any, NamedTuple
+
+from redis.asyncio import Redis
+
+from benchmarks.servers import redis_server
+from workmem_dist import Claim, Crew, Memory, Step, Task, connect
+
+SLOTS = 32
+PATIENCE = 300
+# Each figure in words, and whether it meets its target.
+Figures = AsyncIterator[tuple[str, bool]]
+
+crew = Crew()
+
+
+def result_of(count: int) -> str:
+    return str(count).zfill(200)
+
+
+@crew.agent()
+async def add_up(claim: Claim) -> str:
+    return result_of(1 + sum(map(int, (await claim.inputs()).values())))
+
+
+@crew.agent("reader")
+async def read_rate(claim: Claim) -> str:
+    return result_of(await claim.get("rate"))
+
+
+@crew.agent("sleeper")
+async def sleep(claim: Claim) -> str:
+    await asyncio.sleep(claim.step.input)
+    return result_of(1)
+
+
+def side_by_side(count: int, **options: Any) -> list[Step]:
+    return [Step(f"step-{n}", **options) for n in range(count)]
+
+
+def chain(length: int) -> list[Step]:
+    return [Step(f"step-{n}", after=[f"step-{n - 1}"] if n else []) for n in range(length)]
+
+
+async def expect(task: Task, counts: list[int]) -> None:
+    """Waits for the task, and stops the run unless its results are these, in any order."""
+    if sorted(map(int, (await task.wait(PATIENCE)).results.values())) != counts:
+        sys.exit(f"task {task.id} gave wrong results")
+
+
+async def times_of(task: Task, kind: str) -> list[int]:
+    """When its events of this type happened, in milliseconds of the server's clock."""
+    return [int(event.id.split("-")[0]) async for event in task.events(follow=False) if event.type == kind]
+
+
+class Rig(NamedTuple):
+    url: str
+    memory: Memory
+    redis: Redis
+    processes: ExitStack
+
+    async def start_workers(self, count: int = 2) -> list[int]:
+        """Returns their process ids, once each worker and its coordinator listen for wake-ups."""
+        workers = [self.processes.enter_context(_worker(self.url)) for _ in range(count)]
+        async with asyncio.timeout(PATIENCE):
+            while len(await self.redis.pubsub_channels("*to:*")) < 2 * count:
+                if any(worker.poll() is not None for worker in workers):
+                    sys.exit("a worker did not start")
+                await asyncio.sleep(0.05)
+        return [worker.pid for worker in workers]
+
+    async def used_memory(self) -> int:
+        return int((await self.redis.info("memory"))["used_memory"])
+
+
+@contextmanager
+def _worker(url: str) -> Iterator["subprocess.Popen[bytes]"]:
+    command = ["-m", "workmem_dist.cli", "worker", f"{__name__}:crew", "--concurrency", str(SLOTS), "--url", url]
+    with subprocess.Popen([sys.executable, *command]) as worker:
+        try:
+            yield worker
+        finally:
+            worker.kill()
+
+
+@asynccontextmanager
+async def fresh_rig() -> AsyncIterator[Rig]:
+    with redis_server() as url, ExitStack() as processes:
+        async with connect(url) as memory, Redis.from_url(url, decode_responses=True) as redis:
+            yield Rig(url, memory, redis, processes)
