@@ -1,9 +1,11 @@
 """Memory in Redis and in workers, and the cost of importing the library."""
 
 import asyncio
+import os
 import statistics
 import subprocess
 import sys
+import tempfile
 
 import psutil
 
@@ -46,5 +48,8 @@ async def million() -> Figures:
 
 async def import_time() -> Figures:
     code = "from time import perf_counter as now; start = now(); import workmem_dist; print(now() - start)"
-    took = 1000 * statistics.median(float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(5))
+    with tempfile.TemporaryDirectory() as cache:  # The first run compiles, as installing does.
+        env = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": cache}
+        seconds = [float(subprocess.check_output([sys.executable, "-c", code], env=env)) for _ in range(8)]
+    took = 1000 * statistics.median(seconds[1:])
     yield f"import workmem_dist takes {took:.0f} ms", took < LONGEST_IMPORT_MS

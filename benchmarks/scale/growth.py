@@ -72,7 +72,7 @@ async def _slowest_commands(rig: Rig, size: int) -> dict[str, float]:
     async def watching(action: str) -> AsyncIterator[None]:
         await rig.redis.slowlog_reset()
         yield
-        entries = await rig.redis.slowlog_get(-1)
+        entries = [entry for entry in await rig.redis.slowlog_get(-1) if not entry["command"].startswith(b"SLOWLOG")]
         slowest[action] = max((entry["duration"] for entry in entries), default=200) / 1000
 
     plan = side_by_side(size, role="reader")

@@ -4,6 +4,7 @@ import asyncio
 import json
 import time
 from graphlib import TopologicalSorter
+from itertools import combinations_with_replacement
 from pathlib import Path
 
 from benchmarks.scale.rig import SLOTS, Figures, expect, fresh_rig, side_by_side, times_of
@@ -29,12 +30,34 @@ async def turns() -> Figures:
             yield f"{text} more of them", started - created <= 100
 
 
-def _lower_bound(parents: dict[str, list[str]], seconds: dict[str, float]) -> float:
-    """No schedule beats the longest path, or all the work spread evenly over the slots."""
-    ends: dict[str, float] = {}
+def _paths_before(parents: dict[str, list[str]], weights: dict[str, float]) -> dict[str, float]:
+    longest: dict[str, float] = {}
     for step in TopologicalSorter(parents).static_order():
-        ends[step] = seconds[step] + max((ends[parent] for parent in parents[step]), default=0)
-    return max(*ends.values(), sum(seconds.values()) / SLOTS)
+        longest[step] = max((longest[parent] + weights[parent] for parent in parents[step]), default=0)
+    return longest
+
+
+def _packed(seconds: list[float]) -> float:
+    """Some slot gets an even share of the work, and some slot runs k + 1 of the k * SLOTS + 1 longest steps."""
+    ranked = sorted(seconds, reverse=True)
+    rounds = (sum(ranked[last - k : last + 1]) for k, last in enumerate(range(0, len(ranked), SLOTS)))
+    return max(sum(ranked) / SLOTS, *rounds)
+
+
+def _lower_bound(parents: dict[str, list[str]], seconds: dict[str, float]) -> float:
+    """No schedule beats the longest path, or a run of levels packed between the least that comes before and after."""
+    children: dict[str, list[str]] = {step: [] for step in parents}
+    for step, after in parents.items():
+        for parent in after:
+            children[parent].append(step)
+    head, tail = _paths_before(parents, seconds), _paths_before(children, seconds)
+    level = _paths_before(parents, dict.fromkeys(parents, 1))
+    bounds = [head[step] + seconds[step] + tail[step] for step in parents]
+    for first, last in combinations_with_replacement(sorted(set(level.values())), 2):
+        steps = [step for step in parents if first <= level[step] <= last]
+        around = min(head[step] for step in steps) + min(tail[step] for step in steps)
+        bounds.append(around + _packed([seconds[step] for step in steps]))
+    return max(bounds)
 
 
 async def workflows(paths: list[Path]) -> Figures:

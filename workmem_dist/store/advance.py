@@ -71,7 +71,7 @@ class Reply(Struct):
 
 
 _parse_reply = msgspec.json.Decoder(Reply).decode
-_task_keys = lru_cache(maxsize=1024)(TaskKeys)
+_task_keys = lru_cache(maxsize=256)(TaskKeys)
 
 
 class Advancer:

@@ -8,7 +8,7 @@ local clock = call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 
 -- Units of work left to this call. What does not fit is left for the next, so no call holds Redis for long.
-local budget = 300
+local budget = 160
 
 -- Members of an index are names joined by tabs. This gives those that start with `prefix`, without it.
 local function members(key, prefix, limit, after)
