@@ -19,7 +19,7 @@ async def step(claim: Claim) -> str:
 async def execute(memory: Memory, workload: Workload) -> list[str]:
     steps = [Step(str(n), after=[str(parent) for parent in parents]) for n, parents in enumerate(workload.plan)]
     tasks = [await memory.create_task("Add up", steps) for _ in range(workload.tasks)]
-    return [(await task.wait()).results[steps[-1].id] for task in tasks]
+    return [outcome.results[steps[-1].id] for outcome in await asyncio.gather(*(task.wait() for task in tasks))]
 
 
 async def drive() -> None:

@@ -1,6 +1,7 @@
 """The commands that run until they are told to stop."""
 
 import asyncio
+import gc
 from typing import Annotated
 
 from typer import Argument, Option
@@ -24,6 +25,7 @@ def worker(
     namespace: Namespace = None,
 ) -> None:
     """Run a crew's agents, and coordinate, until SIGTERM."""
+    gc.set_threshold(20_000)  # At Python's 700, every batch of attempts is collected while it is still alive.
     crew = load_crew(target)
     roles = role or list(crew.roles)
     if not crew.roles:
