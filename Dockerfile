@@ -4,7 +4,7 @@ ENV PYTHONUNBUFFERED=1 TIKTOKEN_CACHE_DIR=/opt/tiktoken
 
 COPY pyproject.toml README.md /src/
 COPY workmem_dist /src/workmem_dist
-RUN pip install --no-cache-dir "/src[postgres]"
+RUN pip install --no-cache-dir "/src[dashboard,postgres]"
 
 # Fetched now, so that a container counts tokens without reaching the internet.
 RUN python -c "import tiktoken; tiktoken.get_encoding('o200k_base')"

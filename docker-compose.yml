@@ -1,12 +1,13 @@
 # echo "REDIS_PASSWORD=$(openssl rand -hex 24)" >> .env
 # docker compose up --build --detach --scale worker=3
 # docker compose logs --follow submit
+# docker compose logs dashboard
 name: workmem
 
 x-crew: &crew
   build: .
   init: true
-  environment:
+  environment: &settings
     WORKMEM_URL: redis://:${REDIS_PASSWORD:?put REDIS_PASSWORD=a-long-secret-of-letters-and-digits in a file named .env}@redis:6379
     WORKMEM_NAMESPACE: example
     WORKMEM_LONG_TERM: ${WORKMEM_LONG_TERM:-redis}
@@ -70,6 +71,17 @@ services:
     <<: *crew
     command: [workmem, worker, "examples.crew.invoices:crew", --no-coordinator]
     stop_grace_period: 15s
+    restart: unless-stopped
+
+  dashboard:
+    <<: *crew
+    # Every address of the container, so that the published port reaches it.
+    command: [workmem, dashboard, --host, 0.0.0.0]
+    environment:
+      <<: *settings
+      WORKMEM_DASHBOARD_TOKEN: ${WORKMEM_DASHBOARD_TOKEN:-}
+    ports:
+      - 127.0.0.1:${DASHBOARD_PORT:-8377}:8377
     restart: unless-stopped
 
   submit:

@@ -60,3 +60,11 @@ async def until(source, type, step_id=None, count=1):
                 if not count:
                     return event
     raise AssertionError(f"the task ended without {type}")
+
+
+async def eventually(look):
+    """The first true value of `look()`, for a state that no event announces."""
+    async with asyncio.timeout(30):
+        while not (found := await look()):
+            await asyncio.sleep(0.02)
+    return found

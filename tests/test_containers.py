@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import httpx
 import pytest
 from postgres_server import shared_postgres_url
 from support import ROOT, free_port, require
@@ -46,7 +47,9 @@ def test_there_is_no_default_password(variables):
 
 
 def test_no_port_is_open_beyond_loopback(services):
-    assert [port["host_ip"] for service in services.values() for port in service.get("ports", [])] == ["127.0.0.1"]
+    opened = {name: [port["host_ip"] for port in each["ports"]] for name, each in services.items() if "ports" in each}
+    assert opened == {"redis": ["127.0.0.1"], "dashboard": ["127.0.0.1"]}
+    assert services["dashboard"]["command"][-2:] == ["--host", "0.0.0.0"]
 
 
 def test_workers_can_be_scaled(services):
@@ -147,6 +150,10 @@ def test_the_services_reconcile_the_invoices(services, image_workdir, tmp_path):
         assert report.count(" differs from ") == 5
         assert report.endswith("Invoices checked: 40\n")
 
+        crew.append(stack.enter_context(service("dashboard", "--host=127.0.0.1", "--port=0", stdout=subprocess.PIPE)))
+        metrics = httpx.get(crew[-1].stdout.readline().strip().replace("/?", "/metrics?"), trust_env=False)
+        assert 'workmem_tasks{status="succeeded"} 1.0' in metrics.text
+
         for process in crew:
             process.terminate()
-        assert [process.wait() for process in crew] == [0, 0, 0]
+        assert [process.wait() for process in crew] == [0, 0, 0, 0]

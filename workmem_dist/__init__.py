@@ -2,6 +2,7 @@
 
 from workmem_dist import sync, testing
 from workmem_dist.client.claim import Claim
+from workmem_dist.client.log_context import log_context
 from workmem_dist.client.memory import Memory, connect
 from workmem_dist.client.session import Session
 from workmem_dist.client.task import Task
@@ -29,6 +30,7 @@ from workmem_dist.model.records import (
     Event,
     Fact,
     Hit,
+    Member,
     Outcome,
     Page,
     Record,
@@ -54,6 +56,7 @@ __all__ = [
     "InvalidPlan",
     "InvalidValue",
     "LeaseLost",
+    "Member",
     "Memory",
     "NotFound",
     "Outcome",
@@ -73,6 +76,7 @@ __all__ = [
     "Unavailable",
     "WorkmemError",
     "connect",
+    "log_context",
     "parse_plan",
     "plan_schema",
     "sync",

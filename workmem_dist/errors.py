@@ -67,3 +67,10 @@ class Retry(Exception):
     def __init__(self, message: str = "the handler asked for a retry", *, after: float = 0) -> None:
         super().__init__(message)
         self.after = after
+
+
+class MissingExtra(ImportError):
+    """An optional part is used without the packages that it needs."""
+
+    def __init__(self, what: str, extra: str, cause: ImportError) -> None:
+        super().__init__(f'{what} needs `pip install "workmem-dist[{extra}]"`: {cause}', name=cause.name)

@@ -193,6 +193,7 @@ class Memory(_Facade[memory.Memory]):
     create_task = _blocking_handle(memory.Memory.create_task, Task)
     task = _blocking_handle(memory.Memory.task, Task)
     tasks = _blocking(memory.Memory.tasks)
+    workers = _blocking(memory.Memory.workers)
     events = _iterating(memory.Memory.events)
     session = _blocking_handle(memory.Memory.session, Session)
     remember = _blocking(memory.Memory.remember)

@@ -1,5 +1,6 @@
 """Short ways to drive a task through the public API."""
 
+from stream_contract import assert_replay_gives
 from support import running
 
 from workmem_dist import Crew, PermanentError, TaskFailed
@@ -30,7 +31,9 @@ async def run(memory, agent, steps, *, concurrency=16, **options):
     """Works a new task to its end, and returns it with its outcome."""
     task = await memory.create_task("A goal", steps, **options)
     async with running(crew_of(agent).work(memory, concurrency=concurrency)):
-        return task, await ending(task)
+        outcome = await ending(task)
+    assert_replay_gives(await task.snapshot(), await history(task))
+    return task, outcome
 
 
 async def claimed(memory, role="default", **options):

@@ -6,7 +6,8 @@ import random
 from collections import defaultdict
 
 import pytest
-from driving import crew_of, ending
+from driving import crew_of, ending, history
+from stream_contract import assert_replay_gives
 from support import running
 
 from workmem_dist import PermanentError, Step
@@ -77,6 +78,7 @@ async def test_corrections_at_any_moment_end_as_a_fresh_run(memory, seed):
             facts[key] = rng.randrange(10)
             await task.correct(key, facts[key])
         corrected = await ending(task)
+        assert_replay_gives(await task.snapshot(), await history(task))
         fresh = await ending(await memory.create_task("Fresh", steps, facts=facts))
     assert comparable(corrected) == comparable(fresh)
     assert corrected.errors.keys() == fresh.errors.keys()

@@ -20,6 +20,7 @@ ERRORS = {
 ERRORS |= {"Unavailable", "WorkmemError"}
 HANDLES = {
     "Session",
+    "log_context",
     "parse_plan",
     "plan_schema",
     "Claim",
@@ -33,6 +34,7 @@ HANDLES = {
     "testing",
 }
 RECORDS = {
+    "Member",
     "Turn",
     "Correction",
     "Hit",

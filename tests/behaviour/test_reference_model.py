@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 from hypothesis.stateful import run_state_machine_as_test as run_machine
+from stream_contract import assert_replay_gives
 
 from workmem_dist import Conflict, InvalidPlan, LeaseLost, PermanentError, Retry, Step, TaskFailed, sync
 
@@ -356,6 +357,7 @@ class TaskMachine(RuleBasedStateMachine):
         if others := [node.spec.role for node in model.nodes if node not in model.claimable()]:
             assert self.memory.claim(others) is None
         snapshot = self.task.snapshot()
+        assert_replay_gives(snapshot, self.task.events(follow=False))
         steps = {id: (step.status, step.attempts) for id, step in snapshot.steps.items()}
         assert steps == {node.spec.id: (node.status, node.attempts) for node in model.nodes}
         assert (snapshot.status, snapshot.facts, snapshot.spent) == (model.status, model.facts, model.spent)

@@ -78,7 +78,7 @@ async def test_a_wait_that_times_out_says_why_and_leaves_the_task_running(memory
     with pytest.raises(TimeoutError, match=r"no live worker for role 'default'.*no coordinator"):
         await task.wait(timeout=0.01)
     steps = (await task.snapshot()).steps
-    assert "no live worker" in steps["a"].reason and "dependencies" in steps["b"].reason
+    assert "no live worker" in steps["a"].reason and "dependency 'a'" in steps["b"].reason
     async with running(crew_of(echo).work(memory)):
         assert (await ending(task)).status == "succeeded"
     assert (await task.wait(timeout=0)).results == {"a": "a", "b": "b"}

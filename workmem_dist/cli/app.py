@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from workmem_dist.cli import control, dev_server, doctor, long_term, look, plans, serve, tell
+from workmem_dist.cli import control, dashboard, dev_server, doctor, long_term, look, plans, serve, tell, watch
 from workmem_dist.cli.terminal import describe, say, show_logs
 
 app = typer.Typer(
@@ -20,7 +20,10 @@ for command in (
     plans.run,
     plans.submit,
     look.status,
+    look.workers,
     look.events,
+    watch.watch,
+    dashboard.dashboard,
     look.context,
     control.cancel,
     control.pause,

@@ -7,8 +7,9 @@ from typer import Argument, Option
 from workmem_dist import InvalidValue, Memory, NotFound
 from workmem_dist.cli.options import AsJson, Namespace, TaskId, Url, with_memory
 from workmem_dist.cli.terminal import clock, say, show, show_json, show_table, show_values, tally
-from workmem_dist.model.records import Event, Snapshot
+from workmem_dist.model.records import Event, Member, Snapshot, StepState
 
+WORKER_COLUMNS = ("WORKER", "ROLES", "LOAD", "LAST SEEN")
 AnyTask = Annotated[str | None, Argument(metavar="[TASK]", help="A task's id. Default: all tasks.")]
 
 
@@ -35,8 +36,17 @@ def status(
             show_table(("TASK", "STATUS", "CREATED", "STEPS", "GOAL"), rows)
         else:
             say(f"no {only + ' ' if only else ''}tasks in namespace {memory.namespace}")
+        if not as_json and (members := await memory.workers()):
+            show()
+            _show_workers(members)
 
     with_memory(url, namespace, look)
+
+
+def workers(as_json: AsJson = False, url: Url = None, namespace: Namespace = None) -> None:
+    """List the live workers and coordinators."""
+    members = with_memory(url, namespace, Memory.workers)
+    show_json(members) if as_json else _show_workers(members)
 
 
 def events(
@@ -52,7 +62,7 @@ def events(
     async def stream(memory: Memory) -> None:
         source = memory if task_id is None else memory.task(task_id)
         async for event in source.events(after, follow=follow):
-            show_json(event) if as_json else show(_event_line(event))
+            show_json(event) if as_json else show(event_line(event))
 
     with_memory(url, namespace, stream)
 
@@ -89,7 +99,20 @@ def context(
     with_memory(url, namespace, look)
 
 
-def _event_line(event: Event) -> str:
+def worker_row(worker: Member) -> tuple[str, ...]:
+    roles = "(coordinator)" if worker.coordinator else ", ".join(worker.roles)
+    only = f" (only task {worker.task_id})" if worker.task_id else ""
+    return worker.id, roles + only, f"{worker.running}/{worker.slots}" if worker.slots else "-", clock(worker.seen_at)
+
+
+def _show_workers(members: list[Member]) -> None:
+    if members:
+        show_table(WORKER_COLUMNS, map(worker_row, members))
+    else:
+        say("no worker or coordinator is running")
+
+
+def event_line(event: Event) -> str:
     details = (f"{name}={value}" for name, value in event.data.items())
     return "  ".join(filter(None, (clock(event.at), event.task_id, event.type, event.step_id, *details)))
 
@@ -109,8 +132,13 @@ def _show_snapshot(task: Snapshot) -> None:
     show_values("facts", task.facts)
     if task.steps:
         show()
-        rows = (
-            (name, step.role, step.status, step.attempts, "; ".join(filter(None, (step.reason, step.error))))
-            for name, step in task.steps.items()
-        )
+        rows = ((name, step.role, step.status, step.attempts, _detail(step)) for name, step in task.steps.items())
         show_table(("STEP", "ROLE", "STATUS", "ATTEMPTS", "DETAIL"), rows)
+    if task.workers and not task.ended_at:
+        show()
+        _show_workers(task.workers)
+
+
+def _detail(step: StepState) -> str:
+    told = step.reason and step.error and step.reason.endswith(step.error)
+    return "; ".join(filter(None, (step.reason, None if told else step.error)))

@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 from rich.cells import cell_len
 
-from workmem_dist.errors import InvalidPlan, WorkmemError
+from workmem_dist.errors import InvalidPlan, MissingExtra, WorkmemError
 from workmem_dist.model.values import encode
 
 # Control characters, line separators, overrides of writing direction and lone surrogates.
@@ -63,7 +63,7 @@ def describe(error: BaseException) -> str:
         return "; ".join(dict.fromkeys(map(describe, error.exceptions)))
     if isinstance(error, InvalidPlan):
         return "; ".join(error.faults)
-    return str(error) if isinstance(error, WorkmemError) else f"{type(error).__name__}: {error}"
+    return str(error) if isinstance(error, WorkmemError | MissingExtra) else f"{type(error).__name__}: {error}"
 
 
 def clock(moment: datetime) -> str:
@@ -75,9 +75,8 @@ def tally(counts: Mapping[str, int]) -> str:
 
 
 def show_logs() -> None:
-    logger = logging.getLogger("workmem_dist")
-    logger.handlers, logger.propagate = [_LogLines()], False
-    logger.setLevel(logging.INFO)
+    """Only for records that no handler of the crew's own takes."""
+    logging.lastResort = _LogLines()
 
 
 class _LogLines(logging.Handler):

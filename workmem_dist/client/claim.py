@@ -43,6 +43,7 @@ class Claim(View):
     # What ends the handler once its step is parked.
     _parked: type[BaseException] = LeaseLost
     _gave_up = False
+    _error: str | None = None
 
     def __init__(self, services: Services, grant: Grant, send: Send, deps: Any = None) -> None:
         self.task_id = grant.task.id
@@ -201,6 +202,7 @@ class Claim(View):
                 report.delay = 0 if overdue else milliseconds(error.after, "after")
             except InvalidValue as fault:  # Raising here would leave the step running, with no report.
                 report.error = _describe(f"{fault}, in {report.error}")
+        self._error = report.error
         self._settle("fail", await self._send(report))
 
     async def release(self) -> None:

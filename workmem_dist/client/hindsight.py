@@ -45,7 +45,7 @@ class Hindsight:
         visible = [entry for entry in entries if entry.slot < horizon and entry is not own]
         last = visible[-1].slot if visible else 0
         self._slots[key] = _Slots(slot, slot if last < slot else max(last + 1, last // TICK * TICK + MIDWAY))
-        return await self._folded(visible, fact.version)
+        return await folded(self._task, visible, fact.version)
 
     async def place(self, write: Write) -> None:
         """Puts a write in the step's place in history. If what it rests on is revised, its read is found void."""
@@ -56,19 +56,19 @@ class Hindsight:
         write.slot = slots.blind if write.expect is None else slots.derived
         write.expect = None
 
-    async def _folded(self, entries: Sequence[Entry], version: int) -> FactRow:
-        start = max((place for place, entry in enumerate(entries) if entry.assigns), default=0)
-        kind, parts = "unset", []
-        for entry in entries[start:]:
-            if entry.kind != "unset" and kind in ("unset", entry.kind):
-                kind = entry.kind
-                parts.append(await self._task.unpack(entry.stored))
-        if kind == "number" and len(parts) > 1:
-            for amount in parts[1:]:
-                parts[0] = add_numbers(parts[0], amount)
-        stored = join_lists(parts) if kind == "list" else parts[0] if parts else ""
-        last = entries[-1].slot if entries else 0
-        counts = bool(entries) and not entries[-1].assigns
-        return FactRow(
-            version, base=last, last=last, kind=kind, size=len(stored), stored=stored, folded_from_parts=counts
-        )
+
+async def folded(task: TaskStore, entries: Sequence[Entry], version: int) -> FactRow:
+    """The fact that these writes, in this order, add up to."""
+    start = max((place for place, entry in enumerate(entries) if entry.assigns), default=0)
+    kind, parts = "unset", []
+    for entry in entries[start:]:
+        if entry.kind != "unset" and kind in ("unset", entry.kind):
+            kind = entry.kind
+            parts.append(await task.unpack(entry.stored))
+    if kind == "number" and len(parts) > 1:
+        for amount in parts[1:]:
+            parts[0] = add_numbers(parts[0], amount)
+    stored = join_lists(parts) if kind == "list" else parts[0] if parts else ""
+    last = entries[-1].slot if entries else 0
+    counts = bool(entries) and not entries[-1].assigns
+    return FactRow(version, base=last, last=last, kind=kind, size=len(stored), stored=stored, folded_from_parts=counts)

@@ -10,7 +10,7 @@ from typing import Any
 
 import anyio
 
-from workmem_dist.client import reports
+from workmem_dist.client import reports, tracing
 from workmem_dist.client.claim import Claim
 from workmem_dist.client.keeper import LeaseKeeper
 from workmem_dist.client.own_loop import OwnLoop
@@ -26,7 +26,7 @@ from workmem_dist.longterm import open_store, store_name
 from workmem_dist.longterm.protocol import DEFAULT_SCOPE, LongTermSetting
 from workmem_dist.model.names import check_count, check_name, check_names, check_namespace, check_text, milliseconds
 from workmem_dist.model.plan import Step, check_plan, listed
-from workmem_dist.model.records import TASK_STATUSES, Event, Record, TaskSummary
+from workmem_dist.model.records import TASK_STATUSES, Event, Member, Record, TaskSummary
 from workmem_dist.model.values import decode, encode
 from workmem_dist.store.address import parse_address
 from workmem_dist.store.creation import create_task
@@ -84,18 +84,13 @@ class Memory:
             settings["session"] = check_name(getattr(session, "id", session), "session id")
         if spend_limit is not None:
             settings["spend_limit"] = check_tokens(spend_limit, "spend_limit")
-        store = await create_task(
-            self._services.namespace,
-            task_id,
-            check_text(goal, "goal"),
-            plan,
-            [
-                check_text(text, "a constraint")
-                for text in ([constraints] if isinstance(constraints, str) else constraints)
-            ],
-            {check_name(key, "fact key"): value for key, value in (facts or {}).items()},
-            settings,
-        )
+        goal, rules = check_text(goal, "goal"), [constraints] if isinstance(constraints, str) else constraints
+        rules = [check_text(text, "a constraint") for text in rules]
+        facts = {check_name(key, "fact key"): value for key, value in (facts or {}).items()}
+        with tracing.creating(task_id, self.namespace) as traceparent:
+            if traceparent:
+                settings["traceparent"] = traceparent
+            store = await create_task(self._services.namespace, task_id, goal, plan, rules, facts, settings)
         return Task(self._services, task_id, store)
 
     def task(self, id: str) -> Task:
@@ -118,6 +113,10 @@ class Memory:
             found += await asyncio.gather(*map(summarise, page))
         return [task for task in found if task and status in (None, task.status)]
 
+    async def workers(self) -> list[Member]:
+        """The live workers and coordinators, with their roles, load and last sign of life."""
+        return reports.members(await self._services.namespace.roster())
+
     async def claim(self, roles: str | Iterable[str], *, wait: float | None = None, lease: float = 10) -> Claim | None:
         """A ready step of one of these roles, or None if there is none within `wait` seconds.
 
@@ -129,7 +128,10 @@ class Memory:
         return await self._own_loop.claim(names, milliseconds(wait or 0, "wait") / 1000, check_lease(lease))
 
     def events(self, after: str | None = None, *, follow: bool = True) -> AsyncIterator[Event]:
-        """Every task's events, from the oldest that the monitor stream holds or after that id."""
+        """Every task's events, from the oldest that the monitor stream holds or after that id.
+
+        Where the capped stream has moved past the reader, an event of type `stream.gap` says so.
+        """
         return monitor_events(self._services.namespace, after, follow)
 
     def session(self, id: str, *, turns: int | None = None, idle: float | None = None) -> Session:

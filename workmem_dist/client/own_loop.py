@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import anyio
 
+from workmem_dist.client import tracing
 from workmem_dist.client.claim import Claim
 from workmem_dist.client.keeper import new_holder_id
 from workmem_dist.client.services import Services
@@ -40,8 +41,7 @@ class OwnLoop:
         claim = None
         try:
             if grant := await self._wait_for_grant(claimant, wait):
-                claim = self._claim_of(grant, claimant)
-                await claim._load()
+                claim = await self._claim_of(grant, claimant)
             return claim
         finally:
             if claim is None:
@@ -68,8 +68,8 @@ class OwnLoop:
                 if (grant := await _ask_each(advancers, waits=waits)) or not waits:
                     return grant
 
-    def _claim_of(self, grant: Grant, claimant: Claimant) -> Claim:
-        services = self._services
+    async def _claim_of(self, grant: Grant, claimant: Claimant) -> Claim:
+        services, span = self._services, None
 
         async def send(report: Report) -> str:
             (outcome,), _ = await Advancer(services.namespace, grant.task.partition, claimant).advance(
@@ -77,11 +77,14 @@ class OwnLoop:
             )
             if not outcome.startswith(REFUSALS):
                 services.keeper.drop(claimant.holder)
+                tracing.end_attempt(span, report.kind if outcome == "ok" else outcome.split()[0], report.error)
             return outcome
 
         claim = Claim(services, grant, send)
         weakref.finalize(claim, services.keeper.drop, claimant.holder)
         self._open.add(claim)
+        await claim._load()
+        span = tracing.start_attempt(grant, claim._spec.role, services.namespace.name)
         return claim
 
 

@@ -10,10 +10,9 @@ from msgspec.structs import replace
 from workmem_dist.context.digests import merge, profile_of, render
 from workmem_dist.coordinator.summaries import Summarize as Summarize
 from workmem_dist.coordinator.summaries import Summarizer, prompt_for
-from workmem_dist.model.bulky import bulky_of
+from workmem_dist.model.bulky import brief
 from workmem_dist.model.shape import one_line
 from workmem_dist.model.stored import Digest, Profile, StepRow
-from workmem_dist.model.values import as_text
 from workmem_dist.store.namespace import Namespace
 from workmem_dist.store.task_store import TaskStore, parse_step
 
@@ -97,7 +96,7 @@ async def _of_steps(
     profile = merge([profile_of(step_id, step, results.get(step_id)) for step_id, step in steps.items()])
     records = [
         f"{step_id} ({one_line(spec.instruction, 120) or spec.role}) {steps[step_id].status}: "
-        + (_brief(results[step_id]) if step_id in results else steps[step_id].error or "")
+        + (brief(results[step_id]) if step_id in results else steps[step_id].error or "")
         for step_id, spec in (await task.specs(steps) if summarizer else {}).items()
     ]
     refs = [f"{'result' if step_id in results else 'error'}:{step_id}" for step_id in steps]
@@ -119,7 +118,7 @@ async def _text(task: TaskStore, profile: Profile, records: Sequence[str], summa
     if not summarizer:
         return default
     (goal,) = await task.read(("HGET", "task", "goal"))
-    return await summarizer.summary(prompt_for(_brief(goal), default, records)) or default
+    return await summarizer.summary(prompt_for(brief(goal), default, records)) or default
 
 
 async def _load(task: TaskStore, numbers: Sequence[int]) -> list[Digest]:
@@ -135,7 +134,3 @@ def _rows(top: Sequence[Digest], made: Sequence[Digest]) -> list[str]:
 
 def _named(ref: str) -> str:
     return ref.partition(":")[2]
-
-
-def _brief(stored: str) -> str:
-    return bulky.preview if (bulky := bulky_of(stored)) else as_text(stored)

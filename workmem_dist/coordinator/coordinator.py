@@ -7,6 +7,7 @@ import anyio
 import msgspec
 
 from workmem_dist.client.keeper import heartbeat, new_holder_id
+from workmem_dist.client.log_context import working_on
 from workmem_dist.client.memory import Memory
 from workmem_dist.client.waiting import CLEANUP_SECONDS, first_of, stop_tasks, wait_for
 from workmem_dist.coordinator.compaction import Summarize, compact
@@ -73,6 +74,7 @@ class Coordinator:
             self._chores[chore].add_done_callback(lambda _: self._chores.pop(chore))
 
     async def _do(self, chore: str, task: TaskStore) -> None:
+        working_on.set((task.id, None, None))
         try:
             async with self._room[chore]:
                 await (promote(task, self._services) if chore == "promote" else compact(task, self._summarize))

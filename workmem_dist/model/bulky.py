@@ -5,6 +5,7 @@ import hashlib
 import msgspec
 
 from workmem_dist.model.shape import describe
+from workmem_dist.model.values import as_text
 
 BULKY_CHARACTERS = 16_384
 CHUNK_CHARACTERS = 131_072
@@ -32,3 +33,8 @@ def pack(encoded: str, chunks: dict[str, str]) -> str:
 
 def bulky_of(stored: str) -> Bulky | None:
     return msgspec.json.decode(stored[1:], type=Bulky) if stored.startswith("@") else None
+
+
+def brief(stored: str) -> str:
+    """A value as text, or a bulky one's preview."""
+    return bulky.preview if (bulky := bulky_of(stored)) else as_text(stored)

@@ -19,7 +19,7 @@ class Outcome(Struct, frozen=True):
 
 
 class StepState(Struct, frozen=True):
-    """One step in a snapshot. `error` is its latest; `reason` says why an unfinished step is not running."""
+    """One step in a snapshot. `error` is its latest; `reason` says what an unfinished step waits for."""
 
     status: str
     attempts: int
@@ -41,6 +41,18 @@ class TaskSummary(Struct, frozen=True):
     ended_at: datetime | None
 
 
+class Member(Struct, frozen=True):
+    """A live worker or coordinator, as of its last heartbeat. One with a `task_id` works on that task alone."""
+
+    id: str
+    roles: list[str]
+    coordinator: bool
+    running: int
+    slots: int
+    seen_at: datetime
+    task_id: str | None = None
+
+
 class Snapshot(Struct, frozen=True):
     """A task as it stands. `constraints` maps each text to whether it is met; `reasons` says why it cannot move."""
 
@@ -56,6 +68,7 @@ class Snapshot(Struct, frozen=True):
     ended_at: datetime | None
     spent: int = 0
     spend_limit: int | None = None
+    workers: list[Member] = []
 
 
 class Correction(Struct, frozen=True):

@@ -203,12 +203,13 @@ class Digest(Struct, omit_defaults=True):
 
 
 class Presence(Struct, omit_defaults=True):
-    """A worker or coordinator in the roster."""
+    """A worker or coordinator in the roster. `task` is the id of the one task that a worker is confined to."""
 
     roles: tuple[str, ...] = ()
     coordinator: bool = False
     running: int = 0
     slots: int = 0
+    task: str | None = None
     id: str = ""
     seen_at: int = 0
 

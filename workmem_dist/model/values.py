@@ -50,6 +50,16 @@ def decode(text: str | bytes, type: Any = None) -> Any:
         raise InvalidValue(f"the stored value is not a {getattr(type, '__name__', type)}: {error}") from None
 
 
+def read_typed(typed: str) -> Any:
+    """What a person typed: JSON if it parses, else the text itself."""
+    try:
+        return decode(clean_text(typed))
+    except RecursionError:
+        raise InvalidValue(f"the value is nested deeper than the limit of {MAX_DEPTH}") from None
+    except (msgspec.DecodeError, ValueError):
+        return typed
+
+
 def as_text(encoded: str) -> str:
     """What a reader sees: a string as itself, anything else as JSON."""
     return str(decode(encoded)) if encoded.startswith('"') else encoded

@@ -59,13 +59,14 @@ class Grant(NamedTuple):
     attempt: int
     alone: bool
     serial: int
+    traceparent: str
     spec: str
     inputs: dict[str, str]
 
 
 class Reply(Struct):
     outcomes: list[str] = []
-    claims: list[tuple[str, str, int, bool, int]] = []
+    claims: list[tuple[str, str, int, bool, int, str]] = []
     next_up: list[str] = []
     due_in: int | None = None
 
@@ -110,7 +111,7 @@ class Advancer:
         self._came_back_for_keys = len(reply.claims) < want and bool(reply.next_up)
         token = f"{args['lane']}:{args['sequence']}"
         return reply.outcomes, [
-            Grant(tasks[handle], step, token, attempt, alone, serial, detail[0], pairs(detail[1:]))
-            for (handle, step, attempt, alone, serial), detail in zip(reply.claims, details, strict=True)
+            Grant(tasks[handle], step, token, attempt, alone, serial, trace, detail[0], pairs(detail[1:]))
+            for (handle, step, attempt, alone, serial, trace), detail in zip(reply.claims, details, strict=True)
             if detail
         ]

@@ -3,7 +3,7 @@
 import base64
 import zlib
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import msgspec
@@ -40,6 +40,10 @@ class ContextLog:
 
 
 async def contexts_of(task: TaskStore, step_id: str | None) -> list[SeenContext]:
+    return await read_contexts(task, await task.links("context", step_id or ""))
+
+
+async def read_contexts(task: TaskStore, numbers: Iterable[str]) -> list[SeenContext]:
     payloads = {"0": b""}
 
     async def payload_of(number: str) -> bytes:
@@ -49,5 +53,4 @@ async def contexts_of(task: TaskStore, step_id: str | None) -> list[SeenContext]
             payloads[number] = unpacker.decompress(base64.b64decode(packed))
         return payloads[number]
 
-    numbers = await task.links("context", step_id or "")
     return [msgspec.json.decode(await payload_of(str(int(number))), type=SeenContext) for number in numbers]

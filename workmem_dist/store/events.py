@@ -13,10 +13,25 @@ from workmem_dist.store.task_store import TaskStore, parse_task
 
 BLOCK_SECONDS = 1
 CLUSTER_POLL_SECONDS = 0.25
+LARGEST_PART = 2**64 - 1
+GAP = "stream.gap"
+
+# An entry's id: its time in milliseconds, and its number within that millisecond.
+Place = tuple[int, int]
+START = (0, 0)
 
 
 async def task_events(task: TaskStore, after: str | None, follow: bool) -> AsyncIterator[Event]:
-    (cursor,) = _parse_cursor(after, 1)
+    async for page, has_ended in task_event_pages(task, after):
+        for event in page:
+            yield event
+        if len(page) < PAGE and (has_ended or not follow):
+            return
+
+
+async def task_event_pages(task: TaskStore, after: str | None) -> AsyncIterator[tuple[list[Event], bool]]:
+    """Each page, which may be empty, and whether the task had ended by then. Goes on until the task is deleted."""
+    cursor = _text(_parse_cursor(after, 1)[0])
     await task.state()
     while True:
         try:
@@ -25,40 +40,63 @@ async def task_events(task: TaskStore, after: str | None, follow: bool) -> Async
             )
         except NotFound:
             return
-        for cursor, fields in entries:
-            yield _event(cursor, cursor, fields, task.id)
+        cursor = entries[-1][0] if entries else cursor
+        yield [_event(at, at, fields, task.id) for at, fields in entries], bool(parse_task(state).ended_at)
         if len(entries) < PAGE:
-            if not follow or parse_task(state).ended_at:
-                return
             await _wait_for_entry(task.namespace, task.keys.key("events"), cursor)
 
 
 async def monitor_events(namespace: Namespace, after: str | None, follow: bool) -> AsyncIterator[Event]:
     """An event's id holds the place reached in every partition."""
-    streams = [partition.key("monitor") for partition in namespace.keys.partitions]
+    streams = _monitors(namespace)
     cursors = _parse_cursor(after, len(streams))
+    reports_gaps = after is not None
     while True:
-        reads = (
-            namespace.server.call(stream, "XRANGE", stream, f"({cursor}", "+", "COUNT", PAGE)
-            for stream, cursor in zip(streams, cursors, strict=True)
-        )
-        batches = await asyncio.gather(*reads)
+        pages = await asyncio.gather(*(_read_on(namespace, *each) for each in zip(streams, cursors, strict=True)))
+        for number, (entries, was_overtaken) in enumerate(pages):
+            if was_overtaken:
+                cursors[number] = _just_before(entries[0][0])
+                if reports_gaps:
+                    yield Event(_joined(cursors), GAP, "", None, moment(entries[0][0][0]), {"partition": str(number)})
+        reports_gaps = True
         # Past the end of a full page, that partition may hold earlier events than the others have shown.
-        horizon = min((_order(batch[-1][0]) for batch in batches if len(batch) == PAGE), default=None)
-        merged = sorted((_order(at), number, at, row) for number, batch in enumerate(batches) for at, row in batch)
-        for order, number, entry_id, fields in merged:
-            if horizon and order > horizon:
+        horizon = min((entries[-1][0] for entries, _ in pages if len(entries) >= PAGE), default=None)
+        merged = sorted((at, number, row) for number, (entries, _) in enumerate(pages) for at, row in entries)
+        for at, number, fields in merged:
+            if horizon and at > horizon:
                 break
-            cursors[number] = entry_id
-            yield _event(",".join(cursors), entry_id, fields, "")
+            cursors[number] = at
+            yield _event(_joined(cursors), _text(at), fields, "")
         if horizon:
             continue
         if not follow:
             return
         if len(streams) == 1:
-            await _wait_for_entry(namespace, streams[0], cursors[0])
+            await _wait_for_entry(namespace, streams[0], _text(cursors[0]))
         else:
             await asyncio.sleep(CLUSTER_POLL_SECONDS)
+
+
+async def latest_events(namespace: Namespace, count: int) -> tuple[list[Event], str]:
+    """The monitor streams' last events, oldest first, and the cursor after them."""
+    pages = [
+        await namespace.server.call(stream, "XREVRANGE", stream, "+", "-", "COUNT", count)
+        for stream in _monitors(namespace)
+    ]
+    cursor = _joined([_place(page[0][0]) if page else START for page in pages])
+    entries = sorted((_place(at), at, fields) for page in pages for at, fields in page)
+    return [_event(cursor, at, fields, "") for _, at, fields in entries[-count:]], cursor
+
+
+async def _read_on(namespace: Namespace, stream: str, cursor: Place) -> tuple[list[tuple[Place, Any]], bool]:
+    """The entries after the cursor, and whether trimming may have removed some before them."""
+    found = await namespace.server.call(stream, "XRANGE", stream, _text(cursor), "+", "COUNT", PAGE + 1)
+    entries = [(_place(at), fields) for at, fields in found]
+    if not entries or entries[0][0] == cursor:
+        return entries[1:], False
+    info = pairs(await namespace.server.call(stream, "XINFO", "STREAM", stream))
+    trimmed = info["entries-added"] > info["length"]
+    return entries, trimmed and cursor < _just_before(_place(info["recorded-first-entry-id"]))
 
 
 async def _wait_for_entry(namespace: Namespace, stream: str, cursor: str) -> None:
@@ -66,18 +104,36 @@ async def _wait_for_entry(namespace: Namespace, stream: str, cursor: str) -> Non
     await namespace.server.call(stream, *command, blocks=BLOCK_SECONDS)
 
 
-def _parse_cursor(after: str | None, streams: int) -> list[str]:
+def _monitors(namespace: Namespace) -> list[str]:
+    return [partition.key("monitor") for partition in namespace.keys.partitions]
+
+
+def _parse_cursor(after: str | None, streams: int) -> list[Place]:
     cursors = ["0-0"] * streams if after is None else str(after).split(",")
-    if len(cursors) != streams or not all(re.fullmatch(r"\d{1,19}(-\d{1,19})?", cursor) for cursor in cursors):
+    well_formed = all(re.fullmatch(r"[0-9]{1,19}(-[0-9]{1,20})?", cursor) for cursor in cursors)
+    if len(cursors) != streams or not well_formed or any(_place(cursor)[1] > LARGEST_PART for cursor in cursors):
         raise InvalidValue(f"after must be the id of an earlier event from the same source, not {after!r:.60}")
-    return cursors
+    return list(map(_place, cursors))
 
 
-def _order(entry_id: str) -> tuple[int, ...]:
-    return tuple(map(int, entry_id.split("-")))
+def _place(entry_id: str) -> Place:
+    time, _, number = entry_id.partition("-")
+    return int(time), int(number or 0)
+
+
+def _just_before(place: Place) -> Place:
+    return (place[0], place[1] - 1) if place[1] else (place[0] - 1, LARGEST_PART)
+
+
+def _text(place: Place) -> str:
+    return f"{place[0]}-{place[1]}"
+
+
+def _joined(cursors: list[Place]) -> str:
+    return ",".join(map(_text, cursors))
 
 
 def _event(cursor: str, entry_id: str, fields: list[Any], task_id: str) -> Event:
     data = pairs(fields)
-    at = moment(_order(entry_id)[0])
+    at = moment(_place(entry_id)[0])
     return Event(cursor, data.pop("type"), data.pop("task", task_id), data.pop("step", None) or None, at, data)

@@ -115,15 +115,26 @@ class Namespace:
         for partition in self.keys.partitions:
             await self.run("beat", partition, [], {"holders": [], "leaving": [holder]})
 
+    async def now(self, partition: Partition) -> int:
+        """Milliseconds on the clock of the partition's server."""
+        seconds, microseconds = await self.server.call(partition.keys[0], "TIME")
+        return int(seconds) * 1000 + int(microseconds) // 1000
+
+    async def holders(self, partition: Partition) -> dict[str, str]:
+        """Everyone whose heartbeat has not run out, with their row in the roster if they have one."""
+        return pairs(await self.run("roster", partition, [], {}))
+
     async def roster(self) -> list[Presence]:
         """The live workers and coordinators. Each beats in every partition, so the first knows them all."""
         roster = []
-        for holder, row in pairs(await self.run("roster", self.keys.partitions[0], [], {})).items():
+        for holder, row in (await self.holders(self.keys.partitions[0])).items():
+            if not row:
+                continue
             seen_at, _, info = row.partition(" ")
             roster.append(
                 msgspec.structs.replace(msgspec.json.decode(info, type=Presence), id=holder, seen_at=int(seen_at))
             )
-        return sorted(roster, key=lambda presence: presence.id)
+        return sorted(roster, key=lambda presence: (presence.coordinator, presence.id))
 
 
 def pairs(flat: Sequence[Any]) -> dict[str, Any]:

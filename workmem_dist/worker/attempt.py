@@ -6,7 +6,9 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import Any, Protocol
 
+from workmem_dist.client import tracing
 from workmem_dist.client.claim import Claim
+from workmem_dist.client.log_context import working_on
 from workmem_dist.client.services import Services
 from workmem_dist.errors import Conflict, LeaseLost, NotFound, Retry
 from workmem_dist.store.advance import Grant, Report
@@ -14,6 +16,7 @@ from workmem_dist.worker.desk import Desk
 
 Handler = Callable[[Claim], Awaitable[Any]]
 log = logging.getLogger("workmem_dist")
+_WHO = "attempt %d at step %r of task %r"
 
 
 class Parked(BaseException):
@@ -33,6 +36,7 @@ class Attempt:
 
     def __init__(self, services: Services, grant: Grant, desk: Desk, deps: Any, slots: Slots) -> None:
         self.grant = grant
+        self._who = (grant.attempt, grant.step, grant.task.id)
         self.claim = Claim(services, grant, self._send, deps)
         self.claim._parked = Parked
         self.reporting = False
@@ -44,14 +48,18 @@ class Attempt:
         self._timer: asyncio.TimerHandle | None = None
 
     async def run(self, handlers: Mapping[str, Handler]) -> None:
-        claim = self.claim
+        claim, span = self.claim, None
+        working_on.set((claim.task_id, self.grant.step, claim.attempt))
         try:
             if self.grant.alone and await self._desk.send(claim._report("begin")) != "ok":
                 return
             await claim._load()
             if timeout := claim._spec.timeout:
                 self._timer = asyncio.get_running_loop().call_later(timeout, self._time_out, timeout)
-            result = await handlers[claim._spec.role](claim)
+            span = tracing.start_attempt(self.grant, claim._spec.role, claim._services.namespace.name)
+            log.debug(f"{_WHO} has started", *self._who)
+            with tracing.inside(span):
+                result = await handlers[claim._spec.role](claim)
             self._stop_clock()
             self._handler_returned = True
             if not claim._ended_by:
@@ -63,6 +71,8 @@ class Attempt:
         finally:
             self._stop_clock()
             self._slots.vacate(self)
+            log.debug(f"{_WHO} has ended: %s", *self._who, claim._ended_by)
+            tracing.end_attempt(span, claim._ended_by, claim._error)
             del self.claim  # It refers back to this attempt; without the cycle both are freed at once.
 
     def abandon(self, report: Report | None) -> None:
@@ -87,7 +97,6 @@ class Attempt:
     async def _report_failure(self, error: BaseException) -> None:
         self._stop_clock()
         self._handler_returned = True
-        where = {"task": self.grant.task.id, "step": self.grant.step, "attempt": self.grant.attempt}
         cancelled = isinstance(error, asyncio.CancelledError)
         if self._abandoned or (cancelled and self.reporting):
             return
@@ -95,22 +104,18 @@ class Attempt:
             self._desk.send(release_of(self.grant))
             return
         if self.claim._ended_by and isinstance(error, LeaseLost | Conflict | Parked | BaseExceptionGroup):
-            log.info("%s", error, extra={"workmem": where})
+            log.info("%s", error)
             return
         trace = None if isinstance(error, Retry | LeaseLost) else error
-        log.warning(
-            "step %(step)r of task %(task)r failed on attempt %(attempt)d",
-            where,
-            exc_info=trace,
-            extra={"workmem": where},
-        )
+        log.warning(f"{_WHO} failed", *self._who, exc_info=trace)
         with suppress(LeaseLost, NotFound):
             await self.claim.fail(error)
 
     def _time_out(self, timeout: float) -> None:
-        log.warning("step %r of task %r timed out after %g s", self.grant.step, self.grant.task.id, timeout)
+        log.warning(f"{_WHO} timed out after %g s", *self._who, timeout)
         report = self.claim._report("fail")
         report.error, report.delay = f"timed out after {timeout:g} s (the step's timeout)", 0
+        self.claim._error = report.error
         self.abandon(report)
 
     def _stop_clock(self) -> None:

@@ -93,7 +93,9 @@ class Worker:
             await wait_for(desk.stirred, desk.pause)
 
     def _presence(self) -> Presence:
-        return Presence(tuple(self._claimant.roles), running=len(self._running) + len(self._held), slots=self._slots)
+        load, handle = len(self._running) + len(self._held), self._claimant.confined_to
+        task_id = handle and handle.rpartition(":")[0]
+        return Presence(tuple(self._claimant.roles), running=load, slots=self._slots, task=task_id)
 
     def _free(self) -> int:
         if self._stopping or self._giving_way or self._alone or self._held:

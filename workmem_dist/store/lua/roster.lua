@@ -1,11 +1,9 @@
 #!lua flags=no-writes
--- The live workers and coordinators. Returns: id, 'LAST_SEEN INFO', ...
+-- The live holders. Returns: id, 'LAST_SEEN INFO', ..., with an empty text for one that is not listed in the roster.
 --include base
-local live, listed = {}, call('HGETALL', partition.roster)
-for i = 1, #listed, 2 do
-  if alive_until(listed[i]) then
-    live[#live + 1] = listed[i]
-    live[#live + 1] = listed[i + 1]
-  end
+local live = {}
+for _, id in ipairs(call('ZRANGE', partition.holders, now + 1, '+inf', 'BYSCORE')) do
+  live[#live + 1] = id
+  live[#live + 1] = call('HGET', partition.roster, id) or ''
 end
 return live

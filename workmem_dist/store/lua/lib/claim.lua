@@ -70,7 +70,7 @@ local function claim_from(task, count, token, claims)
     if not alone then start_clock(step) end
     lease_until(task, id, step, now + args.lease)
     emit(task, 'step.started', 'step', id, 'attempt', step.attempts, 'role', step.role, 'worker', args.holder)
-    claims[#claims + 1] = {task.handle, id, step.attempts, alone, step.serial or 0}
+    claims[#claims + 1] = {task.handle, id, step.attempts, alone, step.serial or 0, task.state.traceparent or ''}
     if alone then break end
   end
   call('ZREM', task.key.ready, unpack(taken))

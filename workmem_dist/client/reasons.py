@@ -1,0 +1,100 @@
+"""Why a task or a step does not move, in words."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+
+from workmem_dist.model.plan import listed
+from workmem_dist.model.records import ENDED
+from workmem_dist.model.shape import one_line
+from workmem_dist.model.stored import Presence, StepRow, TaskRow, moment
+from workmem_dist.store.task_store import TaskStore
+
+DEPENDENCIES_NAMED = 5
+
+
+def task_reasons(task_id: str, state: TaskRow, roster: Collection[Presence]) -> list[str]:
+    if state.ended_at:
+        return []
+    found = [_pause(state)] if state.status == "paused" else []
+    if asking := state.counts.get("waiting"):
+        found.append(f"{asking:,} open question{'s' * (asking > 1)} to answer")
+    if unserved := sorted(state.ready.keys() - _served(task_id, roster)):
+        found.append(f"no live worker for role {listed(unserved)}")
+    if not any(presence.coordinator for presence in roster):
+        found.append("no coordinator is running, so lost steps are not taken back and nothing is promoted")
+    if state.trouble:
+        found.append(f"promotion is waiting for the long-term store: {state.trouble}")
+    if state.keep_open and not state.counts.keys() - ENDED:
+        found.append("the task is kept open until finish() is called")
+    return found
+
+
+async def step_reasons(
+    task: TaskStore, state: TaskRow, steps: Mapping[str, StepRow], roster: Collection[Presence]
+) -> dict[str, str]:
+    """One for each unfinished step."""
+    awaited: defaultdict[str, list[str]] = defaultdict(list)
+    for edge in await task.links("waits") if "blocked" in state.counts else ():
+        parent, child = edge.split("\t")
+        awaited[child].append(parent)
+    abandoned = await _abandoned(task, steps) if "running" in state.counts else set()
+    served, coordinated = _served(task.id, roster), any(presence.coordinator for presence in roster)
+    reasons = {}
+    for step_id, step in steps.items():
+        if step.status == "blocked":
+            reasons[step_id] = _blocked(step, awaited[step_id], steps)
+        elif step.status == "ready":
+            reasons[step_id] = _ready(step, state, served)
+        elif step.status == "running":
+            reasons[step_id] = _running(step, step_id in abandoned, coordinated)
+        elif step.question:
+            reasons[step_id] = f"waits for an answer to: {one_line(await task.value(step.question), 200)}"
+    return reasons
+
+
+async def _abandoned(task: TaskStore, steps: Mapping[str, StepRow]) -> set[str]:
+    """A claim is good for one lease before its holder's first heartbeat."""
+    namespace, leases = task.namespace, task.keys.key("leases")
+    now = await namespace.now(task.keys.partition)
+    due = [name for name, at in (await namespace.scan("ZSCAN", leases)).items() if float(at) <= now]
+    alive = await namespace.holders(task.keys.partition)
+    return {name for name in due if name in steps and steps[name].holder not in alive}
+
+
+def _blocked(step: StepRow, parents: list[str], steps: Mapping[str, StepRow]) -> str:
+    unfinished = [parent for parent in parents if parent in steps and steps[parent].status not in ENDED]
+    if not unfinished:
+        return "is about to be looked at, as a change is still spreading through the plan"
+    unfinished.sort(key=lambda parent: steps[parent].place)
+    named = ", ".join(f"{parent!r} ({steps[parent].status})" for parent in unfinished[:DEPENDENCIES_NAMED])
+    more = f" and {len(unfinished) - DEPENDENCIES_NAMED:,} more" * (len(unfinished) > DEPENDENCIES_NAMED)
+    share = f"{len(unfinished):,} of its {step.parents:,} dependencies:" if step.parents > 1 else "its dependency"
+    return f"waits for {share} {named}{more}"
+
+
+def _ready(step: StepRow, state: TaskRow, served: Collection[str]) -> str:
+    found = [f"the task is {_pause(state)}"] if state.status == "paused" else []
+    if step.role not in served:
+        found.append(f"no live worker for role {step.role!r}")
+    if step.retry_at:
+        found.append(f"backing off until {moment(step.retry_at):%Y-%m-%d %H:%M:%S} UTC after: {step.error}")
+    elif step.contested:
+        found.append(f"waits for its turn to write fact {step.contested!r}")
+    return "; ".join(found) or "waits for a free worker"
+
+
+def _running(step: StepRow, abandoned: bool, coordinated: bool) -> str:
+    if abandoned:
+        outlook = "a coordinator will take it back" if coordinated else "no coordinator is running to take it back"
+        return f"worker {step.holder} has gone silent, and {outlook}"
+    if step.reserved:
+        return "lost two leases, so it waits to run alone in its worker"
+    return f"runs on worker {step.holder}"
+
+
+def _pause(state: TaskRow) -> str:
+    return f"paused: {state.paused_for or 'an operator paused it'}"
+
+
+def _served(task_id: str, roster: Collection[Presence]) -> set[str]:
+    return {role for presence in roster if presence.task in (None, task_id) for role in presence.roles}

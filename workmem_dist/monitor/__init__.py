@@ -1,0 +1,1 @@
+"""Views of a namespace, built on its event streams."""

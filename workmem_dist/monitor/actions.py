@@ -1,0 +1,81 @@
+"""What an operator can do from the dashboard: one request type for each action."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from workmem_dist.client.task import Task
+from workmem_dist.errors import Conflict
+from workmem_dist.model.values import encode, read_typed
+
+
+class _Action(Struct, tag_field="action", tag=str.lower, forbid_unknown_fields=True):
+    pass
+
+
+class Answer(_Action):
+    step: str
+    question: str
+    value: str
+    as_text: bool = False
+
+    async def apply(self, task: Task) -> None:
+        await task.answer(self.step, _typed(self), by="dashboard", question=self.question)
+
+
+class Redo(_Action):
+    step: str
+    feedback: str = ""
+
+    async def apply(self, task: Task) -> None:
+        await task.redo(self.step, self.feedback)
+
+
+class Skip(_Action):
+    step: str
+
+    async def apply(self, task: Task) -> None:
+        await task.skip(self.step)
+
+
+class Correct(_Action):
+    key: str
+    value: str
+    as_text: bool = False
+    dry_run: bool = False
+
+    async def apply(self, task: Task) -> dict[str, Any]:
+        reach = await task.correct(self.key, value := _typed(self), dry_run=self.dry_run)
+        return {"value": encode(value), "relied": reach.relied, "may_follow": reach.may_follow}
+
+
+class Pause(_Action):
+    async def apply(self, task: Task) -> None:
+        await task.pause()
+        await _expect(task, "paused")
+
+
+class Resume(_Action):
+    spend_limit: int | None = None
+
+    async def apply(self, task: Task) -> None:
+        await _expect(task, "paused", "running")
+        await task.resume(spend_limit=self.spend_limit)
+
+
+class Cancel(_Action):
+    async def apply(self, task: Task) -> None:
+        if not await task.cancel():
+            await _expect(task, "cancelled")
+
+
+Action = Answer | Redo | Skip | Correct | Pause | Resume | Cancel
+
+
+def _typed(action: Answer | Correct) -> Any:
+    return action.value if action.as_text else read_typed(action.value)
+
+
+async def _expect(task: Task, *statuses: str) -> None:
+    if (status := (await task.summary()).status) not in statuses:
+        raise Conflict(f"it is too late for that: the task's status is {status}")

@@ -1,0 +1,179 @@
+"""The dashboard's routes. Ids travel as query parameters, where a slash or a dot means nothing."""
+
+import asyncio
+import socket
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import uvicorn
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, Response, StreamingResponse
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+
+from workmem_dist.client.memory import Memory
+from workmem_dist.client.task import Task
+from workmem_dist.client.waiting import first_of
+from workmem_dist.errors import Conflict, InvalidValue, NotFound, Unavailable, WorkmemError
+from workmem_dist.model.names import check_name
+from workmem_dist.monitor import fact_history, inspection
+from workmem_dist.monitor.actions import Action
+from workmem_dist.monitor.board import Board
+from workmem_dist.monitor.guard import Guard
+from workmem_dist.monitor.metrics import BoardGauges, EventMetrics
+from workmem_dist.monitor.replay import STEP_STATUS_AFTER, TASK_STATUS_AFTER
+from workmem_dist.store.events import task_event_pages
+
+STATIC = Path(__file__).with_name("static")
+TASKS_LISTED = 200
+CLOSING_SECONDS = 5
+LARGEST_REQUEST = 2**20
+STATUS_CODES = {InvalidValue: 400, NotFound: 404, Conflict: 409, Unavailable: 503}
+
+
+class Dashboard:
+    def __init__(self, memory: Memory, token: str, read_only: bool) -> None:
+        self._memory = memory
+        self._read_only = read_only
+        self._registry = CollectorRegistry()
+        self._board = Board(memory, EventMetrics(self._registry).count)
+        self._registry.register(BoardGauges(self._board))
+        page = (STATIC / "index.html").read_text(encoding="utf-8")
+        reads: dict[str, Callable[[Request], Awaitable[Any]]] = {
+            "settings": self._settings,
+            "plan": lambda request: inspection.plan(self._task(request)),
+            "present": lambda request: inspection.present(self._task(request)),
+            "step": lambda request: inspection.step(self._task(request), _name(request, "step")),
+            "context": lambda request: inspection.context(
+                self._task(request), _name(request, "step"), _number(request, "number")
+            ),
+            "text": lambda request: inspection.text(
+                self._task(request), request.query_params.get("ref", ""), request.query_params.get("step")
+            ),
+            "facts": lambda request: fact_history.facts(
+                self._task(request), request.query_params.get("at"), request.query_params.get("matching", "")
+            ),
+            "versions": lambda request: fact_history.versions(self._task(request), _name(request, "key")),
+        }
+        routes = [
+            Route("/", lambda _: HTMLResponse(page)),
+            Route("/metrics", self._metrics),
+            Route("/api/overview", self._overview),
+            Route("/api/events", self._events),
+            Route("/api/act", _as_json(self._act), methods=["POST"]),
+            *(Route(f"/api/{name}", _as_json(read)) for name, read in reads.items()),
+            Mount("/static", StaticFiles(directory=STATIC)),
+        ]
+        app = Guard(Starlette(routes=routes, exception_handlers={WorkmemError: _refuse}), token, read_only, page)
+        # No access log, as a URL may hold the token.
+        config = uvicorn.Config(app, lifespan="off", ws="none", access_log=False, log_config=None)
+        self._server = _Server(config)
+
+    async def serve(self, listener: socket.socket, stop: asyncio.Event, on_ready: Callable[[], None]) -> None:
+        async def close_on_stop() -> None:
+            await stop.wait()
+            self._server.should_exit = True
+            await asyncio.sleep(CLOSING_SECONDS)
+
+        await self._board.load()
+        on_ready()
+        await first_of(self._server.serve([listener]), self._board.keep_up(), close_on_stop())
+
+    def _task(self, request: Request) -> Task:
+        return self._memory.task(_name(request, "task"))
+
+    async def _settings(self, _: Request) -> dict[str, Any]:
+        return {
+            "server": self._memory.label,
+            "namespace": self._memory.namespace,
+            "readOnly": self._read_only,
+            "stepStatusAfter": STEP_STATUS_AFTER,
+            "taskStatusAfter": TASK_STATUS_AFTER,
+        }
+
+    async def _metrics(self, _: Request) -> Response:
+        return Response(generate_latest(self._registry), headers={"Content-Type": CONTENT_TYPE_LATEST})
+
+    async def _overview(self, request: Request) -> Response:
+        matching, status = request.query_params.get("matching", "").casefold(), request.query_params.get("status")
+
+        def wanted(task_id: str, goal: str, its_status: str) -> bool:
+            return (not status or status == its_status) and matching in f"{task_id} {goal}".casefold()
+
+        async def overviews() -> AsyncIterator[Any]:
+            while True:
+                yield self._board.overview(TASKS_LISTED, wanted)
+                await self._board.refreshed()
+
+        return self._stream(overviews())
+
+    async def _events(self, request: Request) -> Response:
+        task, after = self._task(request), request.query_params.get("after")
+
+        async def pages() -> AsyncIterator[Any]:
+            async for page, _ in task_event_pages(await task._store(), after):
+                yield {"events": page}
+            raise NotFound(f"task {task.id!r} was deleted")
+
+        return self._stream(pages())
+
+    async def _act(self, request: Request) -> Any:
+        body = b""
+        async for chunk in request.stream():
+            if len(body := body + chunk) > LARGEST_REQUEST:
+                raise InvalidValue("the request is larger than the limit of 1 MiB")
+        try:
+            action: Action = msgspec.json.decode(body, type=Action)
+        except (msgspec.DecodeError, ValueError, RecursionError) as error:
+            raise InvalidValue(f"the request is not an action: {error}") from None
+        return await action.apply(self._task(request))
+
+    def _stream(self, messages: AsyncIterator[Any]) -> Response:
+        """Server-sent events. Every source speaks at least every two seconds, so a shutdown is soon noticed."""
+
+        async def lines() -> AsyncIterator[bytes]:
+            try:
+                async for message in messages:
+                    yield b"data: %s\n\n" % msgspec.json.encode(message)
+                    if self._server.should_exit:
+                        return
+            except WorkmemError as error:
+                last = {"error": str(error), "final": not isinstance(error, Unavailable)}
+                yield b"data: %s\n\n" % msgspec.json.encode(last)
+
+        return StreamingResponse(lines(), media_type="text/event-stream", headers={"X-Accel-Buffering": "no"})
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Signals are the caller's to handle."""
+        yield
+
+
+def _as_json(read: Callable[[Request], Awaitable[Any]]) -> Callable[[Request], Awaitable[Response]]:
+    async def respond(request: Request) -> Response:
+        return Response(msgspec.json.encode(await read(request)), media_type="application/json")
+
+    return respond
+
+
+async def _refuse(_: Request, error: Exception) -> Response:
+    code = next((code for kind, code in STATUS_CODES.items() if isinstance(error, kind)), 500)
+    return Response(msgspec.json.encode({"error": str(error)}), code, media_type="application/json")
+
+
+def _name(request: Request, parameter: str) -> str:
+    return check_name(request.query_params.get(parameter), parameter)
+
+
+def _number(request: Request, parameter: str) -> int:
+    given = request.query_params.get(parameter, "")
+    if not (given.isascii() and given.isdigit() and len(given) < 10):
+        raise InvalidValue(f"{parameter} must be a whole number")
+    return int(given)

@@ -1,0 +1,96 @@
+"""A task's facts with their versions, authors and readers: now, or as of an earlier event."""
+
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+from workmem_dist.client.hindsight import folded
+from workmem_dist.client.task import Task
+from workmem_dist.model.bulky import bulky_of
+from workmem_dist.model.records import Event
+from workmem_dist.model.stored import Entry, FactRow
+from workmem_dist.store.task_store import TaskStore
+
+MOST_FACTS = MOST_VERSIONS = MOST_READERS = 200
+LONGEST_VALUE = 2000
+
+
+class _Past(NamedTuple):
+    """One fact's events up to a moment, and after it."""
+
+    before: list[Event]
+    since: list[Event]
+
+
+async def facts(task: Task, at: str | None, matching: str) -> dict[str, Any]:
+    store = await task._store()
+    _, (rows,) = await store.hashes("facts")
+    keys = sorted(key for key in rows if matching.casefold() in key.casefold())
+    pasts, found = await _pasts(task, at), []
+    for key in keys[:MOST_FACTS]:
+        fact, past = FactRow.parse(rows[key]), pasts[key]
+        if past.since:
+            version = int(past.since[0].data["version"]) - 1
+            standing = _standing(await _every_write(store, key, fact), version, past.before)
+            fact = await folded(store, standing, version)
+            fact.author = (standing and standing[-1].author) or None
+        if fact.version:
+            value = await store.fact_json(key, fact) if fact.has_appends else fact.stored
+            text = None if fact.kind == "unset" else _short(value)
+            found.append({"key": key, "value": text, "version": fact.version, "author": fact.author})
+    return {"facts": found, "more": max(len(keys) - MOST_FACTS, 0)}
+
+
+async def versions(task: Task, key: str) -> dict[str, Any]:
+    """Its latest writes, newest first, and the steps that relied on each version."""
+    store = await task._store()
+    writes = await _every_write(store, key, await store.fact(key))
+    readers: defaultdict[int, dict[str, None]] = defaultdict(dict)
+    for link in await store.links("read", key):
+        _, version, step_id = link.split("\t")
+        readers[int(version)][step_id] = None
+    return {
+        "versions": [
+            {
+                "version": write.version,
+                "op": write.op,
+                "value": _short(write.stored),
+                "author": write.author or None,
+                "readers": list(readers[write.version])[:MOST_READERS],
+                "reader_count": len(readers[write.version]),
+            }
+            for write in reversed(writes[-MOST_VERSIONS:])
+        ],
+        "older": max(len(writes) - MOST_VERSIONS, 0),
+    }
+
+
+async def _pasts(task: Task, at: str | None) -> defaultdict[str, _Past]:
+    pasts: defaultdict[str, _Past] = defaultdict(lambda: _Past([], []))
+    if at is not None:
+        passed = False
+        async for event in task.events(follow=False):
+            if event.type == "fact.written":
+                pasts[event.data["key"]][passed].append(event)
+            passed = passed or event.id == at
+    return pasts
+
+
+async def _every_write(store: TaskStore, key: str, fact: FactRow) -> list[Entry]:
+    """By version, with those that a redo replaced."""
+    writes = {write.version: write for write in await store.history(key)}
+    missing = (f"fact\t{key}\t{version}" for version in range(1, fact.version) if version not in writes)
+    replaced = map(Entry.parse, (await store.fields("ledger", missing)).values())
+    return sorted([*writes.values(), *replaced], key=lambda write: write.version)
+
+
+def _standing(writes: list[Entry], version: int, events: list[Event]) -> list[Entry]:
+    """The writes that made up the fact at that version, in their order of effect."""
+    retracted = {event.step_id: int(event.data["version"]) for event in events if event.data["op"] == "retract"}
+    by_slot = {write.slot: write for write in writes if write.version <= version}
+    return [write for _, write in sorted(by_slot.items()) if write.version > retracted.get(write.author, 0)]
+
+
+def _short(stored: str) -> str:
+    """JSON, so that the text "5" and the number 5 look different."""
+    text = bulky.preview if (bulky := bulky_of(stored)) else stored
+    return text if len(text) <= LONGEST_VALUE else f"{text[:LONGEST_VALUE]}…"

@@ -1,0 +1,63 @@
+// The theme, the token, and which page is shown.
+
+import { logIn, settings } from "./api.js";
+import { fill, h } from "./dom.js";
+import { showOverview } from "./overview.js";
+import { showTask } from "./task.js";
+
+const view = document.getElementById("view");
+const themeButton = document.getElementById("theme");
+let leaving = new AbortController();
+
+function setTheme(theme) {
+  document.documentElement.dataset.theme = theme;
+  themeButton.textContent = theme === "dark" ? "Light" : "Dark";
+}
+
+function route() {
+  leaving.abort();
+  leaving = new AbortController();
+  const place = new URLSearchParams(location.hash.slice(1));
+  view.replaceChildren();
+  view.focus({ preventScroll: true });
+  document.title = [place.get("task"), settings.namespace, "workmem"].filter(Boolean).join(" · ");
+  if (place.has("task")) showTask(view, place.get("task"), place.get("step"), leaving.signal);
+  else showOverview(view, leaving.signal);
+}
+
+function askForToken(problem) {
+  const field = h("input", { type: "password", required: true, autocomplete: "off" });
+  const onsubmit = (event) => {
+    event.preventDefault();
+    start(field.value.trim());
+  };
+  view.replaceChildren(
+    h(
+      "form",
+      { class: "card login", onsubmit },
+      h("p", null, "Open the address that ", h("code", null, "workmem dashboard"), " printed, or enter its token."),
+      h("label", null, "Token", field),
+      problem && h("p", { class: "error", role: "alert" }, problem),
+      h("button", { class: "primary" }, "Open"),
+    ),
+  );
+  field.focus();
+}
+
+async function start(typed) {
+  try {
+    await logIn(typed);
+  } catch (error) {
+    return askForToken((typed !== undefined || error.status !== 401) && error.message);
+  }
+  fill(document.getElementById("where"), `${settings.namespace} on ${settings.server}`, settings.readOnly && " · read-only");
+  addEventListener("hashchange", route);
+  route();
+}
+
+setTheme(localStorage.getItem("theme") ?? (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light"));
+themeButton.addEventListener("click", () => {
+  setTheme(document.documentElement.dataset.theme === "dark" ? "light" : "dark");
+  localStorage.setItem("theme", document.documentElement.dataset.theme);
+});
+start();

@@ -1,0 +1,89 @@
+// The first page: tasks, workers and the latest events.
+
+import { follow } from "./api.js";
+import { ENDED, clock, duration, empty, fill, h, muted, number, pill, progress, table } from "./dom.js";
+
+const TASK_STATUSES = ["running", "paused", "promoting", "succeeded", "failed", "cancelled"];
+
+export const linkTo = (task, step) => `#${new URLSearchParams(step ? { task, step } : { task })}`;
+
+export function showOverview(view, signal) {
+  let listening = new AbortController();
+  const [tasks, counts, workers, events] = ["div", "span", "div", "ol"].map((tag) => h(tag));
+  const search = h("input", { type: "search", placeholder: "Find by id or goal", "aria-label": "Find tasks", oninput: listen });
+  const status = h(
+    "select",
+    { "aria-label": "Status", onchange: listen },
+    h("option", { value: "" }, "Any status"),
+    TASK_STATUSES.map((name) => h("option", null, name)),
+  );
+
+  function listen() {
+    listening.abort();
+    listening = new AbortController();
+    const parameters = () => ({ matching: search.value, status: status.value });
+    follow("overview", parameters, draw, AbortSignal.any([signal, listening.signal]));
+  }
+
+  function draw(overview) {
+    const present = TASK_STATUSES.filter((name) => overview.task_counts[name]);
+    fill(counts, muted(present.map((name) => `${number(overview.task_counts[name])} ${name}`).join(" · ")));
+    const rows = overview.tasks.map((task) => taskRow(task, new Map(Object.entries(overview.reasons)).get(task.id)));
+    const nothing = present.length ? "No task matches." : "No tasks yet. They appear here as they are created.";
+    fill(
+      tasks,
+      rows.length ? table(["Task", "Status", "Progress", "Created"], rows, { class: "tasks" }) : empty(nothing),
+      rows.length >= 200 && empty("These are the first 200. Search to find others."),
+    );
+    fill(workers, overview.workers.map(workerLine), !overview.workers.length && empty("No worker or coordinator is running."));
+    fill(events, overview.events.toReversed().map(eventLine));
+  }
+
+  events.className = "feed";
+  view.append(
+    h(
+      "div",
+      { class: "split" },
+      h("section", { class: "card" }, h("div", { class: "toolbar" }, h("h1", null, "Tasks"), counts, h("span", { class: "grow" }), search, status), tasks),
+      h(
+        "aside",
+        { class: "stack" },
+        h("section", { class: "card padded" }, h("h2", null, "Workers"), workers),
+        h("section", { class: "card padded" }, h("h2", null, "Latest events"), events),
+      ),
+    ),
+  );
+  listen();
+}
+
+function taskRow(task, reasons = []) {
+  const total = (names) => names.reduce((sum, name) => sum + (task.counts[name] ?? 0), 0);
+  const took = task.ended_at && `took ${duration(Date.parse(task.ended_at) - Date.parse(task.created_at))}`;
+  return [
+    [
+      h("a", { href: linkTo(task.id), "data-key": task.id, class: "goal" }, task.goal || task.id),
+      h("div", { class: "muted mono" }, task.id),
+      reasons.map((reason) => h("div", { class: "warning" }, reason)),
+    ],
+    pill(task.status),
+    [progress(task.counts), muted(`${number(total([...ENDED]))} of ${number(total(Object.keys(task.counts)))}`)],
+    [new Date(task.created_at).toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "short" }), h("div", { class: "muted" }, took)],
+  ];
+}
+
+function workerLine(worker) {
+  const roles = worker.coordinator ? "coordinator" : worker.roles.join(", ");
+  return h(
+    "div",
+    { class: "worker" },
+    h("div", null, h("b", null, roles), worker.task_id && muted(` for task ${worker.task_id}`)),
+    h("div", null, worker.slots > 0 && `${worker.running} of ${worker.slots} slots`),
+    h("div", { class: "muted mono" }, worker.id),
+    muted(`seen ${clock(worker.seen_at)}`),
+  );
+}
+
+function eventLine(event) {
+  const link = event.task_id && h("a", { href: linkTo(event.task_id, event.step_id), tabindex: -1 }, event.step_id ?? event.task_id);
+  return h("li", null, muted(clock(event.at)), h("span", null, event.type), link);
+}

@@ -1,0 +1,56 @@
+// A task as its events tell it. A step that has no event yet is blocked.
+
+import { settings } from "./api.js";
+
+const UNSEEN = Object.freeze({ status: "blocked", attempts: [], events: [], contexts: 0, tokens: 0 });
+
+export class Replay {
+  position = 0;
+  status = "running";
+  stepCount = 0;
+  spent = 0;
+  attempts = [];
+  steps = new Map();
+
+  step(id) {
+    return this.steps.get(id) ?? UNSEEN;
+  }
+
+  // This replay moved on to `position`, or a new one if that lies behind it.
+  at(events, position) {
+    const replay = position < this.position ? new Replay() : this;
+    while (replay.position < position) replay.#apply(events[replay.position++]);
+    return replay;
+  }
+
+  #apply(event) {
+    this.status = settings.taskStatusAfter[event.type] ?? this.status;
+    if (event.type === "task.created" || event.type === "task.replanned") this.stepCount += Number(event.data.steps);
+    if (event.step_id === null) return;
+    if (!this.steps.has(event.step_id)) this.steps.set(event.step_id, { ...UNSEEN, attempts: [], events: [] });
+    const step = this.steps.get(event.step_id);
+    step.events.push(event);
+    if (event.type === "step.context") step.contexts += 1;
+    if (event.type.startsWith("spend.")) {
+      step.tokens += event.data.spent - this.spent;
+      this.spent = Number(event.data.spent);
+    }
+    const status = settings.stepStatusAfter[event.type];
+    if (!status) return;
+    if (step.status === "running") {
+      const ending = { to: Date.parse(event.at), outcome: event.type.slice("step.".length), detail: event.data.detail };
+      Object.assign(step.attempts.at(-1), ending);
+    }
+    if (status === "running") {
+      const { worker, role, attempt: number } = event.data;
+      const attempt = { step: event.step_id, number, worker, role, from: Date.parse(event.at), outcome: "running" };
+      step.attempts.push(attempt);
+      this.attempts.push(attempt);
+    }
+    Object.assign(step, { status, detail: event.data.detail });
+  }
+}
+
+// The status whose colour stands for the way an attempt ended.
+export const colourOf = ({ outcome }) =>
+  ({ retrying: "failed", lost: "failed", released: "skipped", conflicted: "skipped", blocked: "skipped" })[outcome] ?? outcome;

@@ -1,0 +1,91 @@
+// The tabs that are lists: facts, spend and events.
+
+import { get, paced } from "./api.js";
+import { correct } from "./dialogs.js";
+import { bar, button, clock, counted, empty, fill, h, muted, number, table } from "./dom.js";
+
+const MOST_ROWS = 200;
+
+export const stepLink = (page, id, key = "") =>
+  id === null ? muted("outside") : button(id, () => page.select(id), { class: "link", "data-key": `${key} step ${id}` });
+
+export function factsTab(page) {
+  const [list, history] = [h("div"), h("div", { class: "padded" })];
+  const search = h("input", { type: "search", placeholder: "Find by key", "aria-label": "Find facts", oninput: () => update() });
+  let opened = null;
+
+  const update = paced(async () => {
+    const { facts, more } = await get("facts", { task: page.id, at: page.at, matching: search.value });
+    const rows = facts.map((fact) => [
+      button(fact.key, () => open(fact.key), { class: "link", "data-key": `fact ${fact.key}`, "aria-expanded": String(opened === fact.key) }),
+      fact.value === null ? muted("unset") : h("code", { class: "clamp" }, fact.value),
+      number(fact.version),
+      stepLink(page, fact.author, fact.key),
+      page.canAct && button("Correct…", () => correct(page, fact), { "data-key": `correct ${fact.key} ${fact.version}`, "aria-label": `Correct ${fact.key}` }),
+    ]);
+    fill(list, rows.length ? table(["Fact", "Value", "Version", "Author", ""], rows) : empty("No facts."), more > 0 && empty(`Search to find ${number(more)} more.`));
+    const fact = facts.find(({ key }) => key === opened);
+    fill(history, fact && versionsOf(fact, await get("versions", { task: page.id, key: fact.key })));
+  }, 200);
+
+  function open(key) {
+    opened = opened === key ? null : key;
+    update();
+  }
+
+  function versionsOf(fact, { versions, older }) {
+    const rows = versions
+      .filter(({ version }) => version <= fact.version)
+      .map(({ version, op, value, author, readers, reader_count: count }) => [
+        number(version),
+        op,
+        op !== "unset" && h("code", { class: "clamp" }, value),
+        stepLink(page, author, `author ${version}`),
+        h("div", { class: "names" }, readers.map((id) => stepLink(page, id, version)), count > readers.length && muted(`and ${number(count - readers.length)} more`)),
+      ]);
+    const headers = ["Version", "Write", "Value", "Author", page.isLive ? "Read by" : "Read by (now)"];
+    return [h("h3", null, `Versions of ${fact.key}`), table(headers, rows), older > 0 && empty(`${counted(older, "older version")} not shown.`)];
+  }
+
+  return { update, element: h("div", null, h("div", { class: "toolbar" }, muted("Choose a fact to see its versions and readers."), h("span", { class: "grow" }), search), list, history) };
+}
+
+export function spendTab(page) {
+  const element = h("div", { class: "padded" });
+
+  function update() {
+    const { spent } = page.replay;
+    const steps = page.steps.map((step) => ({ ...step, tokens: page.replay.step(step.id).tokens })).filter((step) => step.tokens > 0);
+    const roles = [...Map.groupBy(steps, (step) => step.role)].map(([role, own]) => ({ role, tokens: own.reduce((sum, step) => sum + step.tokens, 0) }));
+    const ranked = (title, items, label) => {
+      const top = items.sort((a, b) => b.tokens - a.tokens).slice(0, MOST_ROWS);
+      const share = ({ tokens }) => bar([["running", tokens], ["rest", top[0].tokens - tokens]], `${Math.round((100 * tokens) / spent)}% of all`);
+      return table([title, "Tokens", ""], top.map((item) => [label(item), number(item.tokens), share(item)]), { class: "spend" });
+    };
+    fill(
+      element,
+      steps.length
+        ? [ranked("Role", roles, ({ role }) => role), ranked("Step", steps, ({ id }) => stepLink(page, id))]
+        : empty("No tokens are charged. Agents charge them with claim.spend()."),
+    );
+  }
+
+  return { element, update };
+}
+
+export function eventsTab(page) {
+  const element = h("div");
+
+  function update() {
+    const first = Math.max(page.replay.position - MOST_ROWS, 0);
+    const rows = page.events.slice(first, page.replay.position).map((event, place) => [
+      button(clock(event.at), () => page.goTo(first + place + 1), { class: "link", "data-key": event.id, title: "Show the task as of this event" }),
+      event.type,
+      event.step_id && stepLink(page, event.step_id, event.id),
+      h("span", { class: "muted clamp" }, Object.entries(event.data).map(([name, value]) => `${name}=${value}`).join("  ")),
+    ]);
+    fill(element, table(["Time", "Event", "Step", "Fields"], rows.reverse()), first > 0 && empty("Move the slider back for earlier events."));
+  }
+
+  return { element, update };
+}
