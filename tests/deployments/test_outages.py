@@ -7,7 +7,7 @@ from support import running
 from topologies import DURABLE, Node
 from traffic import CHAIN, NAMESPACE, PATIENCE, crew_at, run_a_task, traffic_on
 
-from workmem_dist import Crew, NotFound, Step, Unavailable, connect
+from workmem_dist import Coordinator, Crew, NotFound, Step, Unavailable, connect
 
 pytestmark = pytest.mark.anyio
 LEASE = 2
@@ -132,3 +132,15 @@ async def test_a_volatile_policy_evicts_nothing_of_a_task(node):
             await memory.create_task("Another")
         assert keys and set(node.call("KEYS", "*:task:*")) == keys
         node.call("CONFIG", "SET", "maxmemory", 0)
+
+
+async def test_a_slow_pulse_does_not_spare_a_dead_worker_for_ever(memory):
+    task = await memory.create_task("Goal", [Step("a")])
+    await memory.claim("default", lease=0.1)  # Dropping the claim ends its heartbeat.
+    for _ in range(8):
+        await asyncio.sleep(1.6)  # The silence of a coordinator whose event loop is blocked.
+        async with running(Coordinator(memory).run(), Coordinator(memory).run()):
+            await asyncio.sleep(0.1)
+        if (await task.summary()).counts == {"ready": 1}:
+            return
+    pytest.fail("the step was never taken back")

@@ -6,7 +6,7 @@
 --include cascade
 --include erase
 --include presence
-local MAX_LOSSES = 5
+local MAX_LOSSES, MOST_SILENCES = 5, 2
 local RECHECK, SPARED_FOR = 1000, 250
 
 local function take_back(task, id, step)
@@ -22,16 +22,24 @@ local function take_back(task, id, step)
   end_step(task, id, step, 'failed')
 end
 
+-- A pulse that is merely slow looks like one outage after another, so a silent holder is spared through only so many.
+local function is_spared(step, silence)
+  if silence and step.spared_in ~= silence then step.spared_in, step.spared = silence, (step.spared or 0) + 1 end
+  return silence and step.spared <= MOST_SILENCES
+end
+
 -- A lease lasts as long as its holder's heartbeat, up to the step's timeout.
 local function check_leases(task)
-  local spares_leases = is_recovering()
+  local silence = recent_silence()
   for _, id in ipairs(overdue(task.key.leases, 200)) do
-    local step = read_step(task, id)
-    local alive = alive_until(step.holder) or (spares_leases and now + SPARED_FOR)
+    local step = edit_step(task, id)
+    local alive = alive_until(step.holder)
+    if alive then step.spared_in, step.spared = nil, nil end
+    alive = alive or (is_spared(step, silence) and now + SPARED_FOR)
     if alive and (step.deadline or now + 1) > now then
       lease_until(task, id, step, alive)
     else
-      take_back(task, id, edit_step(task, id))
+      take_back(task, id, step)
       if step.waiting then block(task, id, step) end
     end
     budget = budget - 1

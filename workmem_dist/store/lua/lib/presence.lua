@@ -16,19 +16,17 @@ end
 
 -- If no heartbeat or poll at all came for a while, Redis itself may have been away, or cut off. Then nobody's silence
 -- means anything until the living have had time to be heard. `pulse` holds the last sign of life, and the end of that grace.
-local SILENCE, GRACE, GRACES_IN_A_ROW = 1500, 1500, 3
+local SILENCE, GRACE = 1500, 1500
 
-local function is_recovering()
-  local pulse = call('HMGET', partition.pulse, 'at', 'grace_until')
-  return now - (tonumber(pulse[1]) or 0) > SILENCE or now < (tonumber(pulse[2]) or 0)
+-- While that is so, when the silence began.
+local function recent_silence()
+  local pulse = call('HMGET', partition.pulse, 'at', 'grace_until', 'silent_since')
+  if now - (tonumber(pulse[1]) or 0) > SILENCE then return pulse[1] or '0' end
+  return now < (tonumber(pulse[2]) or 0) and pulse[3]
 end
 
--- A pulse that is merely slow must not chain one grace to the next for ever, so silences in a row are counted.
 local function feel_pulse()
-  local pulse = call('HMGET', partition.pulse, 'at', 'silences')
-  local quiet_for = now - (tonumber(pulse[1]) or 0)
-  local silences = quiet_for > SILENCE and (tonumber(pulse[2]) or 0) + 1 or 0
-  if quiet_for > 4 * SILENCE then silences = 1 end
-  if silences > 0 and silences <= GRACES_IN_A_ROW then call('HSET', partition.pulse, 'grace_until', now + GRACE) end
-  call('HSET', partition.pulse, 'at', now, 'silences', silences)
+  local at = call('HGET', partition.pulse, 'at') or '0'
+  if now - at > SILENCE then call('HSET', partition.pulse, 'grace_until', now + GRACE, 'silent_since', at) end
+  call('HSET', partition.pulse, 'at', now)
 end

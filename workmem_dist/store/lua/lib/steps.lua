@@ -54,7 +54,7 @@ end
 local function withdraw(task, id, step)
   if step.status == 'running' then
     call('ZREM', task.key.leases, id)
-    step.deadline, step.reserved = nil, nil
+    step.deadline, step.reserved, step.spared, step.spared_in = nil, nil, nil, nil
   elseif step.retry_at then
     call('ZREM', task.key.backoffs, id)
     step.retry_at = nil
