@@ -10,6 +10,7 @@ import tempfile
 import psutil
 
 from benchmarks.scale.rig import Figures, expect, fresh_rig, side_by_side
+from workmem_dist import Step
 
 MOST_BYTES_A_STEP = 1500
 MOST_DRIFT = 1.1
@@ -17,11 +18,13 @@ LONGEST_IMPORT_MS = 300
 
 
 async def bytes_a_step() -> Figures:
+    """Each step but the first has one dependency."""
     for size in (10_000, 100_000):
         async with fresh_rig() as rig:
             await rig.start_workers()
             before = await rig.used_memory()
-            await expect(await rig.memory.create_task("Add up", side_by_side(size)), [1] * size)
+            plan = [Step("first"), *side_by_side(size - 1, after="first")]
+            await expect(await rig.memory.create_task("Add up", plan), [1] + [2] * (size - 1))
             each = (await rig.used_memory() - before) / size
             yield f"{each:,.0f} bytes a finished step in a task of {size:,}", each < MOST_BYTES_A_STEP
 

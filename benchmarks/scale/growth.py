@@ -3,10 +3,10 @@
 import sys
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 from benchmarks.scale.rig import Figures, Rig, chain, expect, fresh_rig, side_by_side, times_of
-from workmem_dist import Step
+from workmem_dist import Step, TaskFailed
 
 MOST_GROWTH = 1.5
 LONGEST_SCRIPT_MS = 20
@@ -90,4 +90,18 @@ async def _slowest_commands(rig: Rig, size: int) -> dict[str, float]:
         await task.cancel()
     async with watching("deleting"):
         await task.delete()
+    between = side_by_side(size - 2, after="first")
+    diamond = [Step("first"), *between, Step("last", after=[step.id for step in between])]
+    with rig.processes:
+        await rig.start_workers()
+        async with watching("fanning out to and in from"):
+            await expect(
+                await rig.memory.create_task("Add up", diamond), [1, *[2] * len(between), 1 + 2 * len(between)]
+            )
+        async with watching("skipping"):
+            with suppress(TaskFailed):
+                task = await rig.memory.create_task("Fail", [Step("first", role="reader", retries=0), *diamond[1:]])
+                await task.wait()
+        if (await task.summary()).counts != {"failed": 1, "skipped": size - 1}:
+            sys.exit("the failure did not reach every step")
     return slowest

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import sys
 import time
 from graphlib import TopologicalSorter
 from itertools import combinations_with_replacement
@@ -27,7 +28,7 @@ async def turns() -> Figures:
             (started,) = await times_of(small, "step.started")
             ahead = sum(created < at < started for at in await times_of(large, "step.started"))
             text = f"behind {size:,} steps of 100 ms, a small task started in {started - created} ms, after {ahead}"
-            yield f"{text} more of them", started - created <= 100
+            yield f"{text} more of them", ahead < SLOTS
 
 
 def _paths_before(parents: dict[str, list[str]], weights: dict[str, float]) -> dict[str, float]:
@@ -72,6 +73,7 @@ async def workflows(paths: list[Path]) -> Figures:
             start = time.perf_counter()
             await expect(await rig.memory.create_task("Replay", plan), [1] * len(plan))
             took = time.perf_counter() - start
-            over = took / SCALED_BOUND_SECONDS
+            if (over := took / SCALED_BOUND_SECONDS) < 1:
+                sys.exit(f"{path.stem} beat its lower bound, so dependencies or slots were ignored")
             text = f"{path.stem}, {len(plan):,} steps: {took:.2f} s for a bound of {SCALED_BOUND_SECONDS} s"
             yield f"{text} ({over - 1:+.0%})", over <= MOST_OVER_BOUND

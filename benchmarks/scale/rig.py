@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from redis.asyncio import Redis
 
 from benchmarks.servers import redis_server
-from workmem_dist import Claim, Crew, Memory, Step, Task, connect
+from workmem_dist import Claim, Crew, Memory, PermanentError, Step, Task, connect
 
 SLOTS = 32
 PATIENCE = 300
@@ -31,7 +31,9 @@ async def add_up(claim: Claim) -> str:
 
 @crew.agent("reader")
 async def read_rate(claim: Claim) -> str:
-    return result_of(await claim.get("rate"))
+    if (rate := await claim.get("rate")) is None:
+        raise PermanentError("there is no rate")
+    return result_of(rate)
 
 
 @crew.agent("sleeper")

@@ -83,3 +83,16 @@ async def test_closing_the_memory_stops_its_worker_cleanly(memory, url, namespac
     await asyncio.wait([worker])
     assert worker.cancelled()
     assert (await task.summary()).counts == {"ready": 1}
+
+
+async def test_work_that_is_left_to_a_waking_worker_is_passed_on_when_it_fills_up(memory, monkeypatch):
+    monkeypatch.setattr("workmem_dist.worker.desk.RECHECK_SECONDS", 600)
+    everyone = asyncio.Barrier(4)
+
+    async def meet(claim):
+        await everyone.wait()
+
+    async with running(*(crew_of(meet).work(memory, concurrency=1) for _ in range(4))):
+        for _ in range(10):
+            tasks = await asyncio.gather(*(memory.create_task("Meet", [Step("a")]) for _ in range(4)))
+            assert [(await task.wait(30)).status for task in tasks] == ["succeeded"] * 4
