@@ -84,3 +84,14 @@ async def test_a_reader_that_is_overtaken_is_told(memory, trim):
         ("stream.gap", None),
         ("step.ready", "b"),
     ]
+
+
+async def test_a_stream_that_the_server_lost_gives_one_gap(memory, real_url, namespace):
+    await memory.create_task("First")
+    (event,) = await since(memory, None)
+    async with Redis.from_url(real_url) as redis:
+        await redis.delete(f"workmem:{namespace}:{{0}}:monitor")
+    (gap,) = await since(memory, event.id)
+    assert (gap.type, await since(memory, gap.id)) == ("stream.gap", [])
+    await memory.create_task("Second")
+    assert [event.type for event in await since(memory, event.id)] == ["stream.gap", "task.created"]

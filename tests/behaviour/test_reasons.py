@@ -94,3 +94,13 @@ async def test_a_worker_confined_to_another_task_does_not_count(url, namespace):
             await eventually(confined)
             other = await memory.create_task("Goal", [Step("a")])
             assert await reasons(other) == {"a": "no live worker for role 'default'"}
+
+
+async def test_a_backoff_is_over_at_its_time_even_with_nobody_there_to_end_it(memory):
+    task = await memory.create_task("Goal", [Step("a")])
+    await (await claimed(memory)).fail(Retry(after=0.05))
+
+    async def is_over():
+        return "backing off" not in (await reasons(task))["a"]
+
+    await eventually(is_over)

@@ -84,3 +84,12 @@ def test_without_the_extra_it_says_what_to_install():
     code = "import sys; sys.modules['uvicorn'] = None; from workmem_dist.cli import main; main()"
     done = subprocess.run([sys.executable, "-c", code, "dashboard"], capture_output=True, text=True)
     assert done.returncode == 1 and 'pip install "workmem-dist[dashboard]"' in done.stderr
+
+
+async def test_a_page_cannot_resume_into_a_new_task_of_the_same_id(serve, memory, task):
+    first, last = [event.id async for event in task.events(follow=False)]
+    await task.delete()
+    served = await serve()
+    await memory.create_task("Another goal", id="t")
+    reply = await served.client.get(f"/api/events?task=t&first={first}&after={last}", headers=served.bearer)
+    assert "was deleted" in reply.text and "task.created" not in reply.text

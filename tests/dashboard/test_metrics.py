@@ -34,6 +34,8 @@ async def test_gauges_follow_the_work_that_a_worker_could_do(serve, memory):
     await shows(served, {f"steps_ready {odd}": 2, f"steps_running {odd}": 1})
     await claim.fail(Retry(after=3600))
     await shows(served, {f"steps_ready {odd}": 2, f"steps_running {odd}": 0})
+    await (await memory.claim(odd)).fail(Retry(after=0.3))  # No worker or coordinator is there to end this one.
+    await shows(served, {f"steps_ready {odd}": 2, "retries_total": 2})
     await task.pause()
     await shows(served, {f"steps_ready {odd}": 0, "tasks paused": 1})
     await task.delete()

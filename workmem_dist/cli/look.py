@@ -102,7 +102,12 @@ def context(
 def worker_row(worker: Member) -> tuple[str, ...]:
     roles = "(coordinator)" if worker.coordinator else ", ".join(worker.roles)
     only = f" (only task {worker.task_id})" if worker.task_id else ""
-    return worker.id, roles + only, f"{worker.running}/{worker.slots}" if worker.slots else "-", clock(worker.seen_at)
+    return (
+        worker.id,
+        roles + only,
+        f"{worker.running}/{worker.slots}" if worker.slots else "-" if worker.coordinator else str(worker.running),
+        clock(worker.seen_at),
+    )
 
 
 def _show_workers(members: list[Member]) -> None:

@@ -65,9 +65,9 @@ def _frame(title: str, overview: Overview, most: int) -> RenderableType:
     tasks = _table("TASK", "STATUS", "PROGRESS", "STEPS", Column("GOAL", ratio=1))
     for task in overview.tasks:
         done, total = sum(task.counts.get(status, 0) for status in ENDED), sum(task.counts.values())
-        goal = _text(task.goal)
+        goal: RenderableType = _text(task.goal)
         if reasons := overview.reasons.get(task.id):
-            goal = Text("\n", no_wrap=True, overflow="ellipsis").join([goal, _text("; ".join(reasons), "yellow")])
+            goal = Group(goal, Text(printable("; ".join(reasons)), "yellow"))
         status, bar = _text(task.status, COLOURS.get(task.status, "")), ProgressBar(total or 1, done, width=12)
         tasks.add_row(_text(task.id), status, bar, _text(f"{done:,}/{total:,}"), goal)
     workers = _table(*WORKER_COLUMNS)

@@ -28,15 +28,16 @@ class OwnLoop:
         self._services = services
         self._id = new_holder_id()
         self._roles: set[str] = set()
-        self._rotation = itertools.count()
+        self._rotation, self._serials = itertools.count(), itertools.count(1)
+        self._holding: set[str] = set()
         self._open: weakref.WeakSet[Claim] = weakref.WeakSet()
 
     async def claim(self, roles: Sequence[str], wait: float, lease: int) -> Claim | None:
-        keeper, claimant = self._services.keeper, Claimant(new_holder_id(), roles, lease)
+        keeper, claimant = self._services.keeper, Claimant(f"{self._id}/{next(self._serials)}", roles, lease)
         if not self._roles.issuperset(roles):
             self._roles.update(roles)
-            presence = Presence(tuple(sorted(self._roles)))
-            keeper.keep(self._id, PRESENCE_LEASE, lambda: presence)
+            served = tuple(sorted(self._roles))
+            keeper.keep(self._id, PRESENCE_LEASE, lambda: Presence(served, running=len(self._holding)))
         keeper.keep(claimant.holder, lease)
         claim = None
         try:
@@ -45,12 +46,16 @@ class OwnLoop:
             return claim
         finally:
             if claim is None:
-                keeper.drop(claimant.holder)
+                self._let_go(claimant.holder)
 
     async def close(self) -> None:
         """Hands back what is still claimed. If Redis does not answer, the leases run out instead."""
         with anyio.move_on_after(CLEANUP_SECONDS, shield=True):
             await asyncio.gather(*(claim.release() for claim in list(self._open)), return_exceptions=True)
+
+    def _let_go(self, holder: str) -> None:
+        self._holding.discard(holder)
+        self._services.keeper.drop(holder)
 
     async def _wait_for_grant(self, claimant: Claimant, wait: float) -> Grant | None:
         namespace, deadline = self._services.namespace, time.monotonic() + wait
@@ -76,12 +81,13 @@ class OwnLoop:
                 [report], 0, waits=False
             )
             if not outcome.startswith(REFUSALS):
-                services.keeper.drop(claimant.holder)
+                self._let_go(claimant.holder)
                 tracing.end_attempt(span, report.kind if outcome == "ok" else outcome.split()[0], report.error)
             return outcome
 
         claim = Claim(services, grant, send)
-        weakref.finalize(claim, services.keeper.drop, claimant.holder)
+        self._holding.add(claimant.holder)
+        weakref.finalize(claim, self._let_go, claimant.holder)
         self._open.add(claim)
         await claim._load()
         span = tracing.start_attempt(grant, claim._spec.role, services.namespace.name)

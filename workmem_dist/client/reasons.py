@@ -1,7 +1,9 @@
 """Why a task or a step does not move, in words."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
+
+from msgspec.structs import replace
 
 from workmem_dist.model.plan import listed
 from workmem_dist.model.records import ENDED
@@ -29,6 +31,14 @@ def task_reasons(task_id: str, state: TaskRow, roster: Collection[Presence]) -> 
     return found
 
 
+async def with_ended_backoffs(task: TaskStore, state: TaskRow) -> TaskRow:
+    """Counts as ready the steps whose backoff is over. With no worker or coordinator, nothing else moves them on."""
+    if state.counts.get("ready", 0) == sum(state.ready.values()):
+        return state
+    ended = Counter(step.role for step in (await task.steps(await _overdue(task, "backoffs"))).values())
+    return replace(state, ready=dict(Counter(state.ready) + ended))
+
+
 async def step_reasons(
     task: TaskStore, state: TaskRow, steps: Mapping[str, StepRow], roster: Collection[Presence]
 ) -> dict[str, str]:
@@ -39,12 +49,13 @@ async def step_reasons(
         awaited[child].append(parent)
     abandoned = await _abandoned(task, steps) if "running" in state.counts else set()
     served, coordinated = _served(task.id, roster), any(presence.coordinator for presence in roster)
+    rested = set(await _overdue(task, "backoffs") if "ready" in state.counts else ())
     reasons = {}
     for step_id, step in steps.items():
         if step.status == "blocked":
             reasons[step_id] = _blocked(step, awaited[step_id], steps)
         elif step.status == "ready":
-            reasons[step_id] = _ready(step, state, served)
+            reasons[step_id] = _ready(step, state, served, step_id in rested)
         elif step.status == "running":
             reasons[step_id] = _running(step, step_id in abandoned, coordinated)
         elif step.question:
@@ -54,11 +65,15 @@ async def step_reasons(
 
 async def _abandoned(task: TaskStore, steps: Mapping[str, StepRow]) -> set[str]:
     """A claim is good for one lease before its holder's first heartbeat."""
-    namespace, leases = task.namespace, task.keys.key("leases")
-    now = await namespace.now(task.keys.partition)
-    due = [name for name, at in (await namespace.scan("ZSCAN", leases)).items() if float(at) <= now]
-    alive = await namespace.holders(task.keys.partition)
+    due, alive = await _overdue(task, "leases"), await task.namespace.holders(task.keys.partition)
     return {name for name in due if name in steps and steps[name].holder not in alive}
+
+
+async def _overdue(task: TaskStore, deadlines: str) -> list[str]:
+    now = await task.namespace.now(task.keys.partition)
+    return [
+        name for name, at in (await task.namespace.scan("ZSCAN", task.keys.key(deadlines))).items() if float(at) <= now
+    ]
 
 
 def _blocked(step: StepRow, parents: list[str], steps: Mapping[str, StepRow]) -> str:
@@ -72,11 +87,11 @@ def _blocked(step: StepRow, parents: list[str], steps: Mapping[str, StepRow]) ->
     return f"waits for {share} {named}{more}"
 
 
-def _ready(step: StepRow, state: TaskRow, served: Collection[str]) -> str:
+def _ready(step: StepRow, state: TaskRow, served: Collection[str], backoff_is_over: bool) -> str:
     found = [f"the task is {_pause(state)}"] if state.status == "paused" else []
     if step.role not in served:
         found.append(f"no live worker for role {step.role!r}")
-    if step.retry_at:
+    if step.retry_at and not backoff_is_over:
         found.append(f"backing off until {moment(step.retry_at):%Y-%m-%d %H:%M:%S} UTC after: {step.error}")
     elif step.contested:
         found.append(f"waits for its turn to write fact {step.contested!r}")

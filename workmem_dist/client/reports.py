@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from workmem_dist.client.reasons import step_reasons, task_reasons
+from workmem_dist.client.reasons import step_reasons, task_reasons, with_ended_backoffs
 from workmem_dist.model.records import Member, Outcome, Snapshot, StepState, TaskSummary
 from workmem_dist.model.stored import Presence, StepRow, TaskRow, moment
 from workmem_dist.store.namespace import PAGE
@@ -42,7 +42,7 @@ async def snapshot(task: TaskStore) -> Snapshot:
         goal=await task.value(fields["goal"]),
         constraints=await task.constraints(constraints),
         counts=state.counts,
-        reasons=task_reasons(task.id, state, roster),
+        reasons=task_reasons(task.id, await with_ended_backoffs(task, state), roster),
         created_at=moment(state.created_at),
         ended_at=moment(state.ended_at) if state.ended_at else None,
         spent=state.spent,
@@ -84,7 +84,8 @@ async def failure_message(task: TaskStore, ended: Outcome) -> str:
 
 
 async def reasons(task: TaskStore) -> list[str]:
-    return task_reasons(task.id, await task.state(), await task.namespace.roster())
+    state = await with_ended_backoffs(task, await task.state())
+    return task_reasons(task.id, state, await task.namespace.roster())
 
 
 def members(roster: Iterable[Presence]) -> list[Member]:

@@ -68,7 +68,7 @@ def end_attempt(span: "Span | None", outcome: str | None, error: str | None) -> 
     if span is not None:
         from opentelemetry.trace import StatusCode
 
-        span.set_attribute("workmem.outcome", outcome or "abandoned")
+        span.set_attribute("workmem.outcome", "fail" if error else outcome or "abandoned")
         if error:
             span.set_status(StatusCode.ERROR, error)
         span.end()

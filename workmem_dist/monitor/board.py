@@ -3,14 +3,14 @@
 import asyncio
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import NamedTuple
 
 from msgspec import Struct
 
 from workmem_dist.client import reports
 from workmem_dist.client.memory import Memory
-from workmem_dist.client.reasons import task_reasons
+from workmem_dist.client.reasons import task_reasons, with_ended_backoffs
 from workmem_dist.client.waiting import first_of, wait_for
 from workmem_dist.errors import NotFound, Unavailable
 from workmem_dist.model.bulky import brief
@@ -19,7 +19,6 @@ from workmem_dist.model.shape import one_line
 from workmem_dist.model.stored import Presence, TaskRow
 from workmem_dist.store.events import GAP, latest_events, monitor_events
 from workmem_dist.store.keys import TaskKeys
-from workmem_dist.store.namespace import PAGE
 from workmem_dist.store.task_store import TaskStore, pages, parse_task
 
 RECENT_EVENTS = 30
@@ -129,12 +128,12 @@ class Board:
 
     async def _look_at(self, keys: TaskKeys) -> _Tracked:
         task = TaskStore(self._namespace, keys)
-        (row, goal), leased = await task.read(("HMGET", "task", "state", "goal"), ("ZRANGE", "leases", 0, PAGE - 1))
-        running: Iterable[str] = leased
-        if len(leased) == PAGE:
-            running = await self._namespace.scan("ZSCAN", keys.key("leases"))
-        roles = Counter(step.role for step in (await task.steps(running)).values())
-        return _Tracked(one_line(brief(goal), LONGEST_GOAL), parse_task(row), roles)
+        ((row, goal),) = await task.read(("HMGET", "task", "state", "goal"))
+        state, running = parse_task(row), Counter[str]()
+        if "running" in state.counts:
+            leased = await self._namespace.scan("ZSCAN", keys.key("leases"))
+            running.update(step.role for step in (await task.steps(leased)).values())
+        return _Tracked(one_line(brief(goal), LONGEST_GOAL), await with_ended_backoffs(task, state), running)
 
 
 def _is_backing_off(state: TaskRow) -> bool:

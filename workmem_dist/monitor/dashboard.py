@@ -116,8 +116,10 @@ class Dashboard:
         task, after = self._task(request), request.query_params.get("after")
 
         async def pages() -> AsyncIterator[Any]:
-            async for page, _ in task_event_pages(await task._store(), after):
-                yield {"events": page}
+            # The first event tells this task from an earlier one of the same id.
+            if not after or (await anext(task.events())).id == request.query_params.get("first"):
+                async for page, _ in task_event_pages(await task._store(), after):
+                    yield {"events": page}
             raise NotFound(f"task {task.id!r} was deleted")
 
         return self._stream(pages())

@@ -30,7 +30,7 @@ async def facts(task: Task, at: str | None, matching: str) -> dict[str, Any]:
         fact, past = FactRow.parse(rows[key]), pasts[key]
         if past.since:
             version = int(past.since[0].data["version"]) - 1
-            standing = _standing(await _every_write(store, key, fact), version, past.before)
+            standing = _standing(await _every_write(store, key, fact, await store.history(key)), version, past.before)
             fact = await folded(store, standing, version)
             fact.author = (standing and standing[-1].author) or None
         if fact.version:
@@ -43,7 +43,8 @@ async def facts(task: Task, at: str | None, matching: str) -> dict[str, Any]:
 async def versions(task: Task, key: str) -> dict[str, Any]:
     """Its latest writes, newest first, and the steps that relied on each version."""
     store = await task._store()
-    writes = await _every_write(store, key, await store.fact(key))
+    fact, standing = await store.fact(key), await store.history(key)
+    writes, stands = await _every_write(store, key, fact, standing), {write.version for write in standing}
     readers: defaultdict[int, dict[str, None]] = defaultdict(dict)
     for link in await store.links("read", key):
         _, version, step_id = link.split("\t")
@@ -55,6 +56,7 @@ async def versions(task: Task, key: str) -> dict[str, Any]:
                 "op": write.op,
                 "value": _short(write.stored),
                 "author": write.author or None,
+                "stands": write.version in stands,
                 "readers": list(readers[write.version])[:MOST_READERS],
                 "reader_count": len(readers[write.version]),
             }
@@ -75,9 +77,9 @@ async def _pasts(task: Task, at: str | None) -> defaultdict[str, _Past]:
     return pasts
 
 
-async def _every_write(store: TaskStore, key: str, fact: FactRow) -> list[Entry]:
+async def _every_write(store: TaskStore, key: str, fact: FactRow, standing: list[Entry]) -> list[Entry]:
     """By version, with those that a redo replaced."""
-    writes = {write.version: write for write in await store.history(key)}
+    writes = {write.version: write for write in standing}
     missing = (f"fact\t{key}\t{version}" for version in range(1, fact.version) if version not in writes)
     replaced = map(Entry.parse, (await store.fields("ledger", missing)).values())
     return sorted([*writes.values(), *replaced], key=lambda write: write.version)

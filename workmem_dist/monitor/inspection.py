@@ -7,7 +7,7 @@ import msgspec
 from workmem_dist.client import reports
 from workmem_dist.client.background import Background
 from workmem_dist.client.material import Standpoint
-from workmem_dist.client.reasons import step_reasons, task_reasons
+from workmem_dist.client.reasons import step_reasons, task_reasons, with_ended_backoffs
 from workmem_dist.client.refs import Refs
 from workmem_dist.client.task import Task
 from workmem_dist.errors import NotFound
@@ -55,7 +55,7 @@ async def present(task: Task) -> dict[str, Any]:
         "constraints": list((await store.constraints(constraints)).items()),
         "spend_limit": state.spend_limit,
         "plan_version": [state.plan_version, state.spreading],
-        "reasons": task_reasons(task.id, state, roster),
+        "reasons": task_reasons(task.id, await with_ended_backoffs(store, state), roster),
         "step_reasons": list((await step_reasons(store, state, steps, roster)).items()),
         "questions": [(name, await store.value(step.question)) for name, step in steps.items() if step.question],
     }

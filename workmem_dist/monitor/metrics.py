@@ -50,6 +50,9 @@ class EventMetrics:
             self._since.clear()
         elif event.type in ("task.succeeded", "task.failed", "task.cancelled", "task.deleted"):
             self._since.pop(event.task_id, None)
+        elif event.type == "task.resumed":  # A pause is not a wait for a worker.
+            steps = self._since[event.task_id]
+            steps.update({name: _Since(max(since.at, event.at)) for name, since in steps.items() if not since.role})
         elif event.type == "step.context":
             self._tokens.observe(int(event.data["tokens"]))
         elif event.step_id and (status := STEP_STATUS_AFTER.get(event.type)):

@@ -3,6 +3,8 @@
 import asyncio
 import re
 from collections.abc import AsyncIterator
+from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from workmem_dist.errors import InvalidValue, NotFound
@@ -53,11 +55,11 @@ async def monitor_events(namespace: Namespace, after: str | None, follow: bool) 
     reports_gaps = after is not None
     while True:
         pages = await asyncio.gather(*(_read_on(namespace, *each) for each in zip(streams, cursors, strict=True)))
-        for number, (entries, was_overtaken) in enumerate(pages):
-            if was_overtaken:
-                cursors[number] = _just_before(entries[0][0])
+        for number, (_, after_gap) in enumerate(pages):
+            if after_gap:
+                cursors[number] = after_gap
                 if reports_gaps:
-                    yield Event(_joined(cursors), GAP, "", None, moment(entries[0][0][0]), {"partition": str(number)})
+                    yield Event(_joined(cursors), GAP, "", None, datetime.now(UTC), {"partition": str(number)})
         reports_gaps = True
         # Past the end of a full page, that partition may hold earlier events than the others have shown.
         horizon = min((entries[-1][0] for entries, _ in pages if len(entries) >= PAGE), default=None)
@@ -88,15 +90,23 @@ async def latest_events(namespace: Namespace, count: int) -> tuple[list[Event], 
     return [_event(cursor, at, fields, "") for _, at, fields in entries[-count:]], cursor
 
 
-async def _read_on(namespace: Namespace, stream: str, cursor: Place) -> tuple[list[tuple[Place, Any]], bool]:
-    """The entries after the cursor, and whether trimming may have removed some before them."""
-    found = await namespace.server.call(stream, "XRANGE", stream, _text(cursor), "+", "COUNT", PAGE + 1)
+async def _read_on(namespace: Namespace, stream: str, cursor: Place) -> tuple[list[tuple[Place, Any]], Place | None]:
+    """The entries after the cursor, and if its own was trimmed or lost, the place to go on from."""
+    call = partial(namespace.server.call, stream)
+    found = await call("XRANGE", stream, _text(cursor), "+", "COUNT", PAGE + 1)
     entries = [(_place(at), fields) for at, fields in found]
-    if not entries or entries[0][0] == cursor:
-        return entries[1:], False
-    info = pairs(await namespace.server.call(stream, "XINFO", "STREAM", stream))
-    trimmed = info["entries-added"] > info["length"]
-    return entries, trimmed and cursor < _just_before(_place(info["recorded-first-entry-id"]))
+    if not entries:
+        if cursor == START:
+            return [], None
+        last = await call("XREVRANGE", stream, _text(cursor), "-", "COUNT", 1)
+        return [], _place(last[0][0]) if last else START
+    if entries[0][0] == cursor:
+        return entries[1:], None
+    before = _just_before(entries[0][0])
+    if cursor == START:
+        info = pairs(await call("XINFO", "STREAM", stream))
+        return entries, before if info["entries-added"] > info["length"] else None
+    return entries, None if before == cursor else before
 
 
 async def _wait_for_entry(namespace: Namespace, stream: str, cursor: str) -> None:

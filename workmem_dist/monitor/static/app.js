@@ -18,6 +18,7 @@ function route() {
   leaving.abort();
   leaving = new AbortController();
   const place = new URLSearchParams(location.hash.slice(1));
+  for (const dialog of document.querySelectorAll("dialog")) dialog.close();
   view.replaceChildren();
   view.focus({ preventScroll: true });
   document.title = [place.get("task"), settings.namespace, "workmem"].filter(Boolean).join(" · ");

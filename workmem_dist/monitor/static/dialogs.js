@@ -68,7 +68,7 @@ export function correct(page, { key, value: now }) {
     const action = { action: "correct", key, ...typed() };
     if (JSON.stringify(action) === previewed) return act(page.id, action);
     const reach = await act(page.id, { ...action, dry_run: true });
-    fill(preview, h("p", null, "It becomes ", h("code", null, reach.value)), names(reach.relied, "will be redone"), names(reach.may_follow, "may follow"));
+    fill(preview, h("p", null, "It becomes ", h("code", null, reach.value)), names(reach.relied, "will be redone"), names(reach.may_follow, "may follow"), muted("Steps that read it before you apply this are redone too."));
     [previewed, go.textContent] = [JSON.stringify(action), "Apply correction"];
     return false;
   });
@@ -79,16 +79,16 @@ export function correct(page, { key, value: now }) {
 }
 
 export const pause = (page) =>
-  ask("Pause the task", h("p", null, "No more steps start. Those that are running go on."), "Pause", () => act(page.id, { action: "pause" }));
+  ask(`Pause task ${page.id}`, h("p", null, "No more steps start. Those that are running go on."), "Pause", () => act(page.id, { action: "pause" }));
 
 export function resume(page) {
   const limit = h("input", { type: "number", min: 0, step: 1, value: page.present.spend_limit });
   const field = page.present.spend_limit !== null && h("label", null, `Spend limit in tokens (${number(page.replay.spent)} are spent)`, limit);
-  ask("Resume the task", field, "Resume", () => act(page.id, { action: "resume", spend_limit: limit.value ? limit.valueAsNumber : null }));
+  ask(`Resume task ${page.id}`, field, "Resume", () => act(page.id, { action: "resume", spend_limit: limit.value ? limit.valueAsNumber : null }));
 }
 
 export const cancel = (page) =>
-  ask("Cancel the task", h("p", null, "Every unfinished step ends. This cannot be undone."), "Cancel the task", () => act(page.id, { action: "cancel" }));
+  ask(`Cancel task ${page.id}`, h("p", null, "Every unfinished step ends. This cannot be undone."), "Cancel the task", () => act(page.id, { action: "cancel" }));
 
 export function showText(title, ...children) {
   const dialog = open(title, children, h("div", { class: "actions" }, button("Close", () => dialog.close())));

@@ -88,17 +88,24 @@ export function graphTab(page) {
     const own = links.filter((link) => link.includes(page.selected));
     const named = canvas.classList.contains("named");
     const origin = canvas.getBoundingClientRect();
+    const skips = (from, to) => nodes.get(from).parentNode.nextSibling !== nodes.get(to).parentNode;
     const boxes = new Map();
     const boxOf = (element) => boxes.get(element) ?? boxes.set(element, element.getBoundingClientRect()).get(element);
-    // Edges into a stage of several rows would cross its steps, so they end at its frame.
-    const frameOf = (node) => (boxOf(node.parentNode).height > 2 * boxOf(node).height ? node.parentNode : node);
-    const path = (chosen, endOf) => {
-      const curves = chosen.map((link) => curve(...link.map((id) => boxOf(endOf(nodes.get(id)))), origin, named));
+    // Where a step is linked to every step of a framed stage, one edge to the frame stands for them all.
+    const shares = Map.groupBy(links.flatMap((link) => [link, link.toReversed()]), ([id]) => id);
+    const endOf = (id, other) => {
+      const stage = nodes.get(id).parentNode;
+      if (!named || !stage.classList.contains("wide")) return nodes.get(id);
+      const linked = shares.get(other).filter(([, each]) => nodes.get(each).parentNode === stage);
+      return linked.length === stage.children.length ? stage : nodes.get(id);
+    };
+    const path = (chosen) => {
+      const curves = chosen.map(([from, to]) => curve(boxOf(endOf(from, to)), boxOf(endOf(to, from)), origin, named && skips(from, to)));
       return [...new Set(curves)].join(" ");
     };
     edges.replaceChildren(
-      svg("path", { d: named && links.length <= MOST_EDGES ? path(links, frameOf) : "" }),
-      svg("path", { class: "own", d: own.length <= MOST_EDGES ? path(own, named ? frameOf : (node) => node) : "" }),
+      svg("path", { d: named && links.length <= MOST_EDGES ? path(links) : "" }),
+      svg("path", { class: "own", d: own.length <= MOST_EDGES ? path(own) : "" }),
     );
   }
 
@@ -132,10 +139,10 @@ export function graphTab(page) {
 }
 
 // An edge that passes over a stage bows out, so that it does not seem to end at the step in between.
-function curve(from, to, origin, mayBow) {
+function curve(from, to, origin, bows) {
   const [x1, y1] = [from.x + from.width / 2 - origin.x, from.bottom - origin.y];
   const [x2, y2] = [to.x + to.width / 2 - origin.x, to.top - origin.y];
-  const [bow, third] = [mayBow && y2 - y1 > 80 ? (x1 + x2 < origin.width - 1 ? -1 : 1) * (y2 - y1) * 1.2 : 0, (y2 - y1) / 3];
+  const [bow, third] = [bows ? (x1 + x2 < origin.width - 1 ? -1 : 1) * (y2 - y1) * 1.2 : 0, (y2 - y1) / 3];
   const reach = Math.max(Math.min(bow, origin.width / 2), -origin.width / 2);
   return `M${x1},${y1} C${x1 + reach},${y1 + (bow ? 0 : 2 * third)} ${x2 + reach},${y2 - (bow ? 0 : 2 * third)} ${x2},${y2}`;
 }

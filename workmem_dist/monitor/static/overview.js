@@ -77,7 +77,7 @@ function workerLine(worker) {
     "div",
     { class: "worker" },
     h("div", null, h("b", null, roles), worker.task_id && muted(` for task ${worker.task_id}`)),
-    h("div", null, worker.slots > 0 && `${worker.running} of ${worker.slots} slots`),
+    h("div", null, worker.slots ? `${worker.running} of ${worker.slots} slots` : !worker.coordinator && `${worker.running} claimed`),
     h("div", { class: "muted mono" }, worker.id),
     muted(`seen ${clock(worker.seen_at)}`),
   );

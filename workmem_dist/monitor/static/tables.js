@@ -20,10 +20,10 @@ export function factsTab(page) {
       button(fact.key, () => open(fact.key), { class: "link", "data-key": `fact ${fact.key}`, "aria-expanded": String(opened === fact.key) }),
       fact.value === null ? muted("unset") : h("code", { class: "clamp" }, fact.value),
       number(fact.version),
-      stepLink(page, fact.author, fact.key),
-      page.canAct && button("Correct…", () => correct(page, fact), { "data-key": `correct ${fact.key} ${fact.version}`, "aria-label": `Correct ${fact.key}` }),
+      (fact.author !== null || fact.value !== null) && stepLink(page, fact.author, fact.key),
+      page.canAct && button("Correct…", () => correct(page, fact), { "data-key": `correct ${fact.key}`, "aria-label": `Correct ${fact.key}` }),
     ]);
-    fill(list, rows.length ? table(["Fact", "Value", "Version", "Author", ""], rows) : empty("No facts."), more > 0 && empty(`Search to find ${number(more)} more.`));
+    fill(list, rows.length ? table(["Fact", "Value", "Version", "Author", ""], rows, { class: "facts" }) : empty("No facts."), more > 0 && empty(`Search to find ${number(more)} more.`));
     const fact = facts.find(({ key }) => key === opened);
     fill(history, fact && versionsOf(fact, await get("versions", { task: page.id, key: fact.key })));
   }, 200);
@@ -36,9 +36,9 @@ export function factsTab(page) {
   function versionsOf(fact, { versions, older }) {
     const rows = versions
       .filter(({ version }) => version <= fact.version)
-      .map(({ version, op, value, author, readers, reader_count: count }) => [
+      .map(({ version, op, value, author, stands, readers, reader_count: count }) => [
         number(version),
-        op,
+        [op, !stands && muted(" (since taken back)")],
         op !== "unset" && h("code", { class: "clamp" }, value),
         stepLink(page, author, `author ${version}`),
         h("div", { class: "names" }, readers.map((id) => stepLink(page, id, version)), count > readers.length && muted(`and ${number(count - readers.length)} more`)),

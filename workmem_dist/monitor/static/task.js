@@ -96,7 +96,7 @@ export function showTask(view, id, selected, signal) {
   const timer = setInterval(() => document.hidden || ENDED.has(page.replay.status) || refresh(), RECHECK_MILLISECONDS);
   signal.addEventListener("abort", () => clearInterval(timer));
   view.append(head, h("div", { class: "scrubber" }, muted("History"), slider, moment), h("div", { class: "split" }, h("section", { class: "card" }, tabList, body), panel.element));
-  follow("events", () => ({ task: id, after: page.events.at(-1)?.id }), hear, signal);
+  follow("events", () => ({ task: id, first: page.events[0]?.id, after: page.events.at(-1)?.id }), hear, signal);
 }
 
 function heading(page) {

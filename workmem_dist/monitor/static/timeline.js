@@ -18,7 +18,7 @@ export function timelineTab(page) {
     const percent = (milliseconds) => `${(100 * milliseconds) / span}%`;
     const ticks = Array.from({ length: TICKS + 1 }, (_, tick) => h("span", null, duration((span * tick) / TICKS)));
     element.replaceChildren(h("div", { class: "axis muted" }, ticks));
-    for (const [worker, own] of Map.groupBy(attempts, (attempt) => attempt.worker)) {
+    for (const [worker, own] of Map.groupBy(attempts, (attempt) => attempt.worker.split("/")[0])) {
       const lanes = [];
       const placed = own.map((attempt) => {
         const free = lanes.findIndex((end) => end <= attempt.from);
