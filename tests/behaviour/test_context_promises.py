@@ -81,3 +81,16 @@ async def test_an_unknown_ref_or_kind_is_refused(claim):
         await claim.read("nonsense")
     with pytest.raises(InvalidValue, match="kind"):
         await claim.note("text", kind="memo")
+
+
+async def test_a_closing_comes_last_word_for_word_within_the_budget(memory):
+    task = await memory.create_task("Goal")
+    for n in range(30):
+        await task.note(f"Passage {n}. " + "It says little. " * 20, kind="tool", name="lookup")
+    closing = "Who wrote passage 7?"
+    for budget in range(40, 600, 37):
+        context = await task.context(budget, closing=closing)
+        assert context.tokens <= budget and context.text.endswith(f"\n# Now\n{closing}")
+        assert context.messages[-1] == {"role": "user", "content": f"# Now\n{closing}"}
+    with pytest.raises(BudgetTooSmall, match="closing"):
+        await task.context(100, closing=closing * 50)

@@ -89,20 +89,29 @@ class View(ABC):
         return f"note:{reply['number']}"
 
     async def context(
-        self, budget: int, *, query: str | None = None, pin: Iterable[str] = (), exclude: Iterable[str] = ()
+        self,
+        budget: int,
+        *,
+        query: str | None = None,
+        pin: Iterable[str] = (),
+        exclude: Iterable[str] = (),
+        closing: str = "",
     ) -> Context:
-        """What a model needs now, in at most `budget` tokens. `pin` and `exclude` name fact keys or step ids."""
+        """What a model needs now, in at most `budget` tokens. `pin` and `exclude` name fact keys or step ids.
+
+        `closing` comes last, word for word. Small models answer what they read last.
+        """
         request = Request(
             check_count(budget, "budget"),
             None if query is None else check_text(query, "query"),
             check_names(pin, "pin"),
             frozenset(check_names(exclude, "exclude")),
         )
-        count = await self._services.tokenizer.counter()
+        closing, count = check_text(closing, "closing"), await self._services.tokenizer.counter()
         store, standpoint = await self._store(), await self._standpoint()
         await self._will_read(f"result:{name}" for name in request.pin)
         gathering = Gathering(store, standpoint, request, self._background)
-        context, shown, sections = assemble(await gathering.material(), budget, count)
+        context, shown, sections = assemble(await gathering.material(), budget, count, closing)
         in_view = set(shown)
         self._saw({key: fact for key, fact in gathering.facts.items() if f"fact:{key}" in in_view})
         versions = {f"fact:{key}": fact.version for key, fact in gathering.facts.items()}

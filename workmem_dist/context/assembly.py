@@ -45,13 +45,16 @@ class Assembled(NamedTuple):
     sections: dict[str, int]
 
 
-def assemble(material: Material, budget: int, count: Counter) -> Assembled:
+def assemble(material: Material, budget: int, count: Counter, closing: str = "") -> Assembled:
     material = material.clipped(max(LOOKED_AT, 8 * budget))
     protected = _protected(material)
+    closing = closing and f"# Now\n{verbatim(closing)}"
     needed = _size(protected, budget, count) + FRAMING
+    needed += _size(closing, budget, count) + MESSAGE_FRAMING if closing else 0
     if needed > budget:
         raise BudgetTooSmall(
-            f"the goal, constraints, instruction and pins take at least {needed} tokens, over the budget of {budget}"
+            f"the goal, constraints, instruction{', closing' * bool(closing)} and pins take at least {needed} tokens, "
+            f"over the budget of {budget}"
         )
     room, margin = budget - needed - counted("\n", count), 0
     while True:
@@ -61,7 +64,7 @@ def assemble(material: Material, budget: int, count: Counter) -> Assembled:
             sections = _fill(material, room - margin - reserve, count)
             if room - margin >= reserve:
                 sections["rest"] = Section(NO_ROOM, [], ["index"], reserve)
-        assembled = _render(material, protected, sections, count)
+        assembled = _render(material, protected, sections, closing, count)
         # Counts of parts need not add up to the count of the whole, so only this check keeps the promise.
         excess = max(assembled.context.tokens, size_of(assembled.context.messages, count) + REPLY_FRAMING) - budget
         if excess <= 0:
@@ -177,13 +180,15 @@ def _focus(material: Material) -> dict[str, float]:
     return {word: weight for text, weight in texts for word in terms_of(text[: LOOKED_AT // 20]).words}
 
 
-def _render(material: Material, protected: str, sections: dict[str, Section], count: Counter) -> Assembled:
+def _render(
+    material: Material, protected: str, sections: dict[str, Section], closing: str, count: Counter
+) -> Assembled:
     # While other steps run, the plan changes between calls, so it goes after the notes to spare their cached prefix.
     busy = material.counts.get("running", 0) > (material.step_id is not None) and "notes" in sections
     last = ("plan", "others") if busy else ()
     visible = {name: section for name, section in sections.items() if section.head}
     before = [visible[name].text for name in (*ORDER[:-1], "rest") if name in visible and name not in last]
-    after = [visible[name].text for name in last if name in visible]
+    after = [visible[name].text for name in last if name in visible] + [closing] * bool(closing)
     notes = visible.get("notes")
     text = "\n".join([protected, *before, *([notes.text] if notes else []), *after])
     opening = "\n".join([protected, *before, *([notes.head] if notes else [])])
