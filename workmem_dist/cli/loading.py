@@ -4,10 +4,13 @@ import importlib
 import os
 import sys
 import traceback
+from collections.abc import Sequence
 from pathlib import Path
 
 from workmem_dist import Crew, InvalidPlan, InvalidValue
 from workmem_dist.cli.terminal import describe, say
+from workmem_dist.model.crewai_plans import is_crewai, read_crewai
+from workmem_dist.model.plan import check_plan
 from workmem_dist.model.plan_fields import PlanFile, read_plan_file
 from workmem_dist.model.plan_text import read_json, read_yaml
 
@@ -33,7 +36,9 @@ def load_crew(target: str) -> Crew:
     return crew
 
 
-def load_plan(path: str, task_id: str | None = None) -> PlanFile:
+def load_plan(path: str, task_id: str | None = None, goal: str | None = None, inputs: Sequence[str] = ()) -> PlanFile:
+    if malformed := [given for given in inputs if "=" not in given]:
+        raise InvalidValue(f"--input takes NAME=VALUE, not {malformed[0]!r:.60}")
     try:
         with open(path, "rb") as file:
             raw = file.read(MAX_FILE_BYTES + 1)
@@ -41,7 +46,14 @@ def load_plan(path: str, task_id: str | None = None) -> PlanFile:
             raise InvalidPlan(f"larger than the limit of {MAX_FILE_BYTES >> 20} MiB a plan file")
         text, suffix = raw.decode("utf-8-sig"), Path(path).suffix.lower()
         is_json = suffix == ".json" or (suffix not in (".yaml", ".yml") and text.lstrip().startswith("{"))
-        plan = read_plan_file(read_json(text) if is_json else read_yaml(text))
+        root = read_json(text) if is_json else read_yaml(text)
+        if is_crewai(root):
+            steps, doubts = read_crewai(root, dict(given.split("=", 1) for given in inputs))
+            plan = PlanFile(f"Carry out the tasks in {Path(path).name}", check_plan(steps), {}, doubts)
+        elif inputs:
+            raise InvalidPlan("--input is only for CrewAI's tasks.yaml; a plan file has `facts`")
+        else:
+            plan = read_plan_file(root)
     except OSError as error:
         raise InvalidPlan(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError as error:
@@ -52,6 +64,7 @@ def load_plan(path: str, task_id: str | None = None) -> PlanFile:
     if plan.doubts:
         more = f" (and {len(plan.doubts) - 1:,} more)" if plan.doubts[1:] else ""
         say(f"warning: {path}: {plan.doubts[0]}{more}")
+    plan.goal = goal or plan.goal
     if task_id is not None:
         plan.options["id"] = task_id
     return plan

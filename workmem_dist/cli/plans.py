@@ -14,21 +14,28 @@ from workmem_dist.cli.progress import show_progress
 from workmem_dist.cli.signals import until_signal
 from workmem_dist.cli.terminal import say, show, show_json, show_values
 
-PlanPath = Annotated[str, Argument(metavar="PLAN_FILE", help="A plan in JSON or YAML.")]
+PlanPath = Annotated[str, Argument(metavar="PLAN_FILE", help="A plan in JSON or YAML, or CrewAI's tasks.yaml.")]
 NewId = Annotated[str | None, Option("--id", metavar="ID", help="The task's id. Repeating one starts nothing new.")]
+Goal = Annotated[str | None, Option("--goal", metavar="TEXT", help="The goal, in place of the file's.")]
+Inputs = Annotated[
+    list[str] | None,
+    Option("--input", metavar="NAME=VALUE", help="Fills {NAME} in CrewAI's tasks.yaml. May be repeated."),
+]
 
 
 def run(
     target: Annotated[str, Argument(metavar="MODULE:CREW", help="The crew, such as app:crew.")],
     plan_file: PlanPath,
     task_id: NewId = None,
+    goal: Goal = None,
+    inputs: Inputs = None,
     concurrency: Concurrency = 16,
     as_json: AsJson = False,
     url: Url = None,
     namespace: Namespace = None,
 ) -> None:
     """Run a plan to its end in this process. Needs no server."""
-    plan = load_plan(plan_file, task_id)
+    plan = load_plan(plan_file, task_id, goal, inputs or ())
     outcome: Outcome | None = None
     interrupted = "interrupted"
 
@@ -62,13 +69,15 @@ def run(
 def submit(
     plan_file: PlanPath,
     task_id: NewId = None,
+    goal: Goal = None,
+    inputs: Inputs = None,
     wait: Annotated[bool, Option("--wait", help="Wait for the end, and exit with 1 unless it succeeds.")] = False,
     timeout: Annotated[float | None, Option(min=0, metavar="SECONDS", help="Wait, but at most this long.")] = None,
     url: Url = None,
     namespace: Namespace = None,
 ) -> None:
     """Hand a plan to running workers, and print the task's id."""
-    plan = load_plan(plan_file, task_id)
+    plan = load_plan(plan_file, task_id, goal, inputs or ())
 
     async def create(memory: Memory) -> None:
         task = await memory.create_task(plan.goal, plan.steps, **plan.options)

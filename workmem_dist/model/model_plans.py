@@ -1,10 +1,11 @@
 """Plans that a model wrote: read generously, trusted with no policy, and refused in words that it can act on."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from workmem_dist.errors import InvalidPlan, InvalidValue
+from workmem_dist.model.crewai_plans import is_crewai, read_crewai
 from workmem_dist.model.names import check_names
 from workmem_dist.model.plan import Step, check_plan, listed
 from workmem_dist.model.plan_fields import Reader, Readers, field_name
@@ -15,14 +16,24 @@ from workmem_dist.model.values import MAX_BYTES, encode
 _POLICY = ("retries", "timeout", "priority", "allow_failure", "promote")
 
 
-def parse_plan(text_or_data: Any, *, roles: Collection[str] | None = None, known: Collection[str] = ()) -> list[Step]:
+def parse_plan(
+    text_or_data: Any,
+    *,
+    roles: Collection[str] | None = None,
+    known: Collection[str] = (),
+    inputs: Mapping[str, Any] | None = None,
+) -> list[Step]:
     """The steps in a model's reply, or `InvalidPlan` with every fault, worded to be handed back to the model.
 
     With `roles`, any other role is a fault. `known` are ids that the task already has, which steps may depend on.
+    It also reads CrewAI's tasks.yaml, whose placeholders `inputs` fills in.
     """
     allowed = None if roles is None else _roles(roles)
     reader = _ModelReader(dict.fromkeys(check_names(known, "known")), from_text=isinstance(text_or_data, str | bytes))
-    steps = reader.plan(_tree(text_or_data))
+    root = _tree(text_or_data)
+    if inputs and not is_crewai(root):
+        raise InvalidValue("inputs are only for CrewAI's tasks.yaml, and this plan is not one")
+    steps = read_crewai(root, inputs)[0] if is_crewai(root) else reader.plan(root)
     try:
         check_plan(steps, allowed, reader.known)
     except InvalidPlan as error:

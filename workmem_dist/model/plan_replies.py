@@ -16,10 +16,14 @@ _YAML_START = re.compile(r"^(?:[\w-]++:(?!\S)|[ \t]*+- )", re.MULTILINE)
 _PARAGRAPH = re.compile(r"\n\n[^\s#-]")
 _YAML_LINE = re.compile(r"^(?:[\w-]++:|[ \t-]++\S)", re.MULTILINE)
 _YAML_ID = re.compile(r"""^[ \t]*+(?:- ++\{? *+["']?)?id["']?:|^(?:steps|tasks): *+\[""", re.MULTILINE | re.IGNORECASE)
+_CREWAI_KEY = re.compile(r"^[ \t]++expected_output[ \t]*+:", re.MULTILINE)
+_STARTS_AS_YAML = re.compile(r"(?:\s*+(?:#|---).*+)*+\s*+[\w\"'-]++[ \t]*+:")
 
 
 def read_reply(text: str) -> Node:
     text = text.replace("\r\n", "\n").replace("\r", "\n")
+    if _CREWAI_KEY.search(text) and _STARTS_AS_YAML.match(text) and not _YAML_ID.search(text):
+        return read_yaml(text)
     if text.lstrip().startswith("<think>"):
         if "</think>" not in text:
             raise InvalidPlan("the reply ends inside <think>, before any plan")
