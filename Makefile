@@ -8,7 +8,7 @@ SERVER_PATH = $(if $(SERVER),$(CURDIR)/.venv-$(SERVER)/bin:)$(PATH)
 
 define install
 	$(or $(PYTHON),$(error Python 3.11 or newer is not on PATH; name one with PYTHON=/path/to/python)) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --editable '$(1)' $(2)
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --no-compile --editable '$(1)' $(2)
 	@touch $@
 endef
 
@@ -26,7 +26,7 @@ help:
 demo: .venv-demo/installed
 	@.venv-demo/bin/python -m examples.crew.demo
 
-test: .venv/installed
+test: .venv/installed .venv-crewai/installed
 	.venv/bin/python -m pytest $(PYTEST_ARGS)
 
 # SERVER=redis8 or valkey9 replaces the server on PATH, and VENV=.venv-oldest the latest redis-py.
@@ -61,7 +61,10 @@ lint: .venv/installed
 	$(call install,.)
 
 .venv/installed: pyproject.toml
-	$(call install,.[dev])
+	$(call install,.[dev-frameworks])
+
+.venv-crewai/installed: pyproject.toml
+	$(call install,.[crewai])
 
 .venv-oldest/installed: pyproject.toml
 	$(call install,.[dev],'redis==6.4.*')

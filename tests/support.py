@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import shutil
 import socket
 from contextlib import asynccontextmanager, contextmanager
@@ -68,3 +69,7 @@ async def eventually(look):
         while not (found := await look()):
             await asyncio.sleep(0.02)
     return found
+
+
+def examples(page):
+    return re.findall(r"^```python\n(.*?)^```$", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)

@@ -5,16 +5,14 @@ import subprocess
 import sys
 
 import pytest
-from support import ROOT
+from support import ROOT, examples
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# Their examples need servers and extras, so tests/integrations runs them.
+SELF_CONTAINED = [page for page in PAGES if examples(page) and page.name not in ("frameworks.md", "web-app.md")]
 
 
-def examples(page):
-    return re.findall(r"^```python\n(.*?)^```$", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)
-
-
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", SELF_CONTAINED, ids=lambda page: page.name)
 def test_examples_run(page, tmp_path):
     program = tmp_path / "example.py"
     program.write_text("\n".join(examples(page)), encoding="utf-8")

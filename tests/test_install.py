@@ -47,3 +47,10 @@ def test_the_first_example_runs_once_installed(package, tmp_path):
     assert "40 invoices checked" in run(programs / "python", "first.py")
     assert str(programs.parent) in run(programs / "python", "-c", "import workmem_dist; print(workmem_dist.__file__)")
     assert "dev-server" in run(programs / "workmem", "--help")
+    assert list(programs.parent.glob("lib/*/site-packages/workmem_dist/monitor/static/app.js"))
+
+    adapters = ("crewai", "langchain", "llama-index", "openai-agents", "pydantic-ai")
+    uses = {name: ["python", "-c", f"import workmem_dist.integrations.{name.replace('-', '_')}"] for name in adapters}
+    for extra, (program, *arguments) in (uses | {name: ["workmem", name] for name in ("mcp", "dashboard")}).items():
+        refused = subprocess.run([programs / program, *arguments], capture_output=True, text=True)
+        assert f'needs `pip install "workmem-dist[{extra}]"`' in refused.stderr

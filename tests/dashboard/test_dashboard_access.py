@@ -1,8 +1,5 @@
 """Who gets in, and what a bad request is told."""
 
-import subprocess
-import sys
-
 import psutil
 import pytest
 
@@ -78,12 +75,6 @@ async def test_a_bad_request_is_told_why(serve, task):
     ]:
         reply = await served.client.post("/api/act?task=t", content=body, headers=served.bearer)
         assert reply.status_code == code and cause in reply.json()["error"]
-
-
-def test_without_the_extra_it_says_what_to_install():
-    code = "import sys; sys.modules['uvicorn'] = None; from workmem_dist.cli import main; main()"
-    done = subprocess.run([sys.executable, "-c", code, "dashboard"], capture_output=True, text=True)
-    assert done.returncode == 1 and 'pip install "workmem-dist[dashboard]"' in done.stderr
 
 
 async def test_a_page_cannot_resume_into_a_new_task_of_the_same_id(serve, memory, task):

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from workmem_dist.cli import control, dashboard, dev_server, doctor, long_term, look, plans, serve, tell, watch
+from workmem_dist.cli import control, dashboard, dev_server, doctor, long_term, look, mcp, plans, serve, tell, watch
 from workmem_dist.cli.terminal import describe, say, show_logs
 
 app = typer.Typer(
@@ -25,6 +25,7 @@ for command in (
     watch.watch,
     dashboard.dashboard,
     look.context,
+    mcp.mcp,
     control.cancel,
     control.pause,
     control.resume,

@@ -26,8 +26,9 @@ def with_memory(
     namespace: str | None,
     use: Callable[[Memory], Awaitable[T]],
     opener: Callable[..., AbstractAsyncContextManager[Memory]] = connect,
+    then: Callable[[T], None] = lambda _: None,
 ) -> T:
-    """Calls `use` with a memory that other processes can reach."""
+    """Calls `use` with a memory that other processes can reach. `then` gets the result once that is closed."""
 
     async def connected() -> T:
         async with opener(url, namespace=namespace) as memory:
@@ -36,6 +37,8 @@ def with_memory(
                     "no other process can reach memory://; give a server's URL (`workmem dev-server` starts one), "
                     "or use `workmem run`"
                 )
-            return await use(memory)
+            result = await use(memory)
+        then(result)
+        return result
 
     return asyncio.run(connected())

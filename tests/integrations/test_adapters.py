@@ -1,0 +1,130 @@
+"""Each framework, for real, in a worker that runs its example from the docs."""
+
+import re
+import threading
+import uuid
+
+import pytest
+import tiktoken
+from members import ADAPTERS, worker_for
+from scripted_model import TOKENS_A_CALL, Call
+from variants import more_roles
+
+from workmem_dist import Step, TaskFailed, sync
+
+PATIENCE = 100
+RULE = "Never refund an order"
+ORDERS = Call("list_orders", {"year": 2025})
+
+
+@pytest.fixture(scope="module", params=[pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in ADAPTERS])
+def adapter(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def memory(adapter, real_url, model, tmp_path_factory):
+    namespace, folder = uuid.uuid4().hex, tmp_path_factory.mktemp(adapter)
+    worker = worker_for(adapter, folder, real_url, namespace, model, more=more_roles(adapter))
+    with worker, sync.connect(real_url, namespace=namespace) as memory:
+        yield memory
+
+
+def start(memory, role="auditor", **options):
+    step = Step("audit", "Which {order} is contested?", role=role, retries=0)
+    return memory.create_task("Settle disputes", [step], constraints=[RULE], **options)
+
+
+def until(task, type):
+    return next(event for event in task.events() if event.type == type)
+
+
+def size_of(prompt):
+    return len(tiktoken.get_encoding("o200k_base").encode(prompt.text))
+
+
+def test_the_model_gets_contexts_and_the_memorys_tools_and_is_charged(memory, model):
+    find, save = Call("memory_search", {"query": "disputed"}), Call("memory_set_fact", {"key": "n", "value": [4217]})
+    model.says(ORDERS, [find, save], "Order 4217")
+    task = start(memory)
+    outcome = task.wait(PATIENCE)
+    assert (outcome.results, outcome.facts) == ({"audit": "Order 4217"}, {"n": [4217]})
+
+    first, second, third = model.prompts
+    for prompt in model.prompts:
+        assert "You audit orders." in prompt.text and "Which {order} is contested?" in prompt.text
+        assert prompt.text.count(RULE) == 1 and size_of(prompt) < 4300
+    assert {"list_orders", "memory_read", "memory_search", "memory_recall"} < set(first.tools)
+    assert "note:1" in second.results[0] and "order 4217" not in second.text
+    assert "order 4217 of 2025: disputed" in third.text
+    assert (
+        task.read("note:1").text.startswith("order 0 of 2025: paid\norder 1")
+        and task.read("args:1").text == '{"year":2025}'
+    )
+    assert (task.snapshot().spent, len(task.contexts("audit"))) == (3 * TOKENS_A_CALL, 3)
+
+
+def test_a_long_loop_stays_within_the_budget_and_keeps_the_rule(memory, model):
+    pages = [Call("memory_read", {"ref": "note:1", "offset": 5000 * page}) for page in range(7)]
+    model.says(ORDERS, *pages, "Done")
+    assert start(memory).wait(PATIENCE).results == {"audit": "Done"}
+    sizes = [size_of(prompt) for prompt in model.prompts]
+    assert 2000 < max(sizes) < 4300 and all(RULE in prompt.text for prompt in model.prompts)
+
+
+def test_a_models_mistake_comes_back_to_it(memory, model):
+    model.says(Call("memory_read", {"ref": "result:ghost"}), "Never mind")
+    assert start(memory).wait(PATIENCE).results == {"audit": "Never mind"}
+    assert "nothing at ref 'result:ghost'" in model.prompts[1].results[0]
+
+
+def test_the_spend_limit_pauses_before_the_model_is_called(memory, model):
+    model.says("Order 4217")
+    task = start(memory, spend_limit=500)
+    until(task, "step.released")
+    assert (task.snapshot().status, model.prompts) == ("paused", [])
+    task.resume(spend_limit=50_000)
+    assert task.wait(PATIENCE).results == {"audit": "Order 4217"}
+
+
+def test_steps_side_by_side_keep_their_contexts_and_charges_apart(memory, model):
+    together = threading.Barrier(3, timeout=PATIENCE)
+
+    def respond(prompt):
+        together.wait()
+        return "".join(re.findall(r"Topic (\d)", prompt.text)) if prompt.results else ORDERS
+
+    model.respond = respond
+    tasks = [memory.create_task(f"Topic {n}", [Step("a", role="auditor", retries=0)]) for n in range(3)]
+    assert [task.wait(PATIENCE).results["a"] for task in tasks] == ["0", "1", "2"]
+    assert [task.snapshot().spent for task in tasks] == [2 * TOKENS_A_CALL] * 3
+
+
+def test_a_providers_refusal_fails_the_step_with_its_cause(memory, model):
+    model.says()
+    with pytest.raises(TaskFailed, match="did not expect this call"):
+        start(memory).wait(PATIENCE)
+
+
+def test_structured_output_is_the_result(memory, model):
+    model.says('{"order": 4217}')
+    assert start(memory, "typed").wait(PATIENCE).results == {"audit": {"order": 4217}}
+
+
+def test_the_frameworks_other_kind_of_agent(memory, model, adapter):
+    find = Call("memory_search", {"query": "disputed"})
+    in_words = [
+        'Thought: look\nAction: list_orders\nAction Input: {"year": 2025}',
+        'Thought: find\nAction: memory_search\nAction Input: {"query": "disputed"}',
+    ]
+    script = {
+        "crewai": [*in_words, "Thought: done\nFinal Answer: Order 4217"],
+        "llama_index": [*in_words, "Thought: done\nAnswer: Order 4217"],
+        "openai_agents": [Call("transfer_to_auditor", {}), ORDERS, find, "Order 4217"],
+    }.get(adapter, [ORDERS, find, "Order 4217"])
+    model.says(*script)
+    task = start(memory, "other")
+    assert task.wait(PATIENCE).results == {"audit": "Order 4217"}
+    assert all(RULE in prompt.text and size_of(prompt) < 6000 for prompt in model.prompts)
+    assert "order 4217 of 2025: disputed" in model.prompts[-1].text
+    assert task.snapshot().spent == len(script) * TOKENS_A_CALL
