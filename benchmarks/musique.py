@@ -53,6 +53,11 @@ async def with_history(desk: Desk, question: str, steps: list[Step]) -> list[str
     return [*answers.values(), await answer(question)]
 
 
+def worded(question: str) -> str:
+    """MuSiQue gives some steps as `subject >> relation`."""
+    return re.sub(r"(.*) >> (.*)", r"What is the \2 of \1?", question)
+
+
 def words(text: str) -> str:
     kept = (word for word in re.findall(r"\w+", text.casefold()) if word not in ("a", "an", "the"))
     return f" {' '.join(kept)} "
@@ -71,7 +76,7 @@ async def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("questions", type=Path, help="MuSiQue's JSON Lines, with question_decomposition")
     parser.add_argument("--model", required=True)
-    parser.add_argument("--count", type=int, default=30)
+    parser.add_argument("--count", type=int, default=24)
     parser.add_argument("--budget", type=int, default=400)
     given = parser.parse_args()
     items = [json.loads(line) for line in given.questions.read_bytes().splitlines()[: given.count]]
@@ -87,7 +92,7 @@ async def main() -> None:
         for item in items:
             library = Library(Passage(each["title"], each["paragraph_text"]) for each in item["paragraphs"])
             steps = [
-                Step(str(n), step["question"], role="researcher", after=re.findall(r"#(\d+)", step["question"]))
+                Step(str(n), worded(step["question"]), role="researcher", after=re.findall(r"#(\d+)", step["question"]))
                 for n, step in enumerate(item["question_decomposition"], 1)
             ]
             total.update(score(item, await run(kind(chat, library, given.budget), item["question"], steps)))

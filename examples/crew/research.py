@@ -43,7 +43,7 @@ class Desk:
     budget: int
 
     async def consult(self, claim: Claim, closing: str, schema: dict[str, Any], most: int, query: str = "") -> str:
-        context = await claim.context(self.budget, query=query or None, closing=closing)
+        context = await claim.context(self.budget, query=query or None, exclude=["question"], closing=closing)
         async with claim.spend(2 * context.tokens + most) as spent:
             reply, spent.actual = await self.chat.reply(context.text, schema, most)
         return reply
@@ -103,7 +103,7 @@ def filled_in(question: str, answers: Mapping[str, str]) -> str:
 
 
 def asking(question: str) -> str:
-    return f"Answer in a few words: {' '.join(question.split())}"
+    return f"Question: {' '.join(question.split())}\nAnswer in a few words."
 
 
 def answer_in(reply: str) -> str:

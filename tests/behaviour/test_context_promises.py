@@ -94,3 +94,14 @@ async def test_a_closing_comes_last_word_for_word_within_the_budget(memory):
         assert context.messages[-1] == {"role": "user", "content": f"# Now\n{closing}"}
     with pytest.raises(BudgetTooSmall, match="closing"):
         await task.context(100, closing=closing * 50)
+
+
+async def test_the_note_that_a_query_asks_for_stays_whole_whatever_common_words_others_share(memory):
+    task = await memory.create_task("Goal")
+    wanted = (
+        "The Kraus House is from 1950. " + "It stands in a wooded suburb, and the garden is open. " * 3 + "Missouri."
+    )
+    await task.note(wanted, kind="tool", name="lookup")
+    for n in range(12):
+        await task.note(f"What is the state of road A{n}00? Where it is, is km {n}9999.", kind="tool", name="lookup")
+    assert wanted in (await task.context(170, query="What is the state where the Kraus House is?")).text

@@ -128,3 +128,21 @@ def test_the_frameworks_other_kind_of_agent(memory, model, adapter):
     assert all(RULE in prompt.text and size_of(prompt) < 6000 for prompt in model.prompts)
     assert "order 4217 of 2025: disputed" in model.prompts[-1].text
     assert task.snapshot().spent == len(script) * TOKENS_A_CALL
+
+
+def approved(memory, input):
+    task = memory.create_task("Settle", [Step("pay", role="acting", input=input, retries=0)])
+    until(task, "step.waiting")
+    task.answer("pay", True)
+    return task
+
+
+def test_a_tool_asks_a_person_and_acts_once(memory, model):
+    model.respond = lambda prompt: prompt.results[-1] if prompt.results else Call("refund", {"order": 0})
+    assert approved(memory, None).wait(PATIENCE).results == {"pay": "paid"}
+
+
+def test_an_unknown_effect_fails_the_step_whatever_the_framework_does_with_errors(memory, model):
+    model.respond = lambda prompt: "Done" if prompt.results[1:] else Call("refund", {"order": len(prompt.results)})
+    with pytest.raises(TaskFailed, match="EffectUnknown"):
+        approved(memory, "cut off").wait(PATIENCE)

@@ -30,7 +30,7 @@ async def test_two_clients_plan_and_work_one_task(memory, real_url, namespace):
         await planner.call("add_steps", claim=claim, steps=[{"id": "a", "role": "w"}], before=["write"])
         await planner.call("add_steps", claim=claim, steps=[{"id": "b", "role": "w", "after": "a"}], before=["write"])
         assert "No fact" in await writer.call("get_fact", source="t", key="range")
-        await planner.call("complete_step", claim=claim, result="planned")
+        await planner.call("complete_step", claim=claim, result="[1, 2]")
 
         claim, _ = await writer.claim()
         await writer.call("fail_step", claim=claim, error="the gauge was down")
@@ -40,7 +40,7 @@ async def test_two_clients_plan_and_work_one_task(memory, real_url, namespace):
             await writer.call("complete_step", claim=claim, result="done")
 
         assert '"status":"succeeded"' in await planner.call("task_status", task_id="t", wait=30)
-        assert await planner.call("read", source="t", ref="result:plan") == "planned"
+        assert await planner.call("read", source="t", ref="result:plan") == "[1, 2]"
         assert "note:1" in await planner.call("search", source="t", query="moon")
         for recalled in (
             await planner.call("recall", query="tides"),

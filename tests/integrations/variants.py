@@ -1,6 +1,7 @@
 """Code that follows each example from the docs, for more roles.
 
-`typed` gives structured output, and `other` is the framework's other way of running an agent.
+`typed` gives structured output, `acting` has a tool that asks and pays, and `other` is the framework's
+other way of running an agent.
 """
 
 COMMON = """
@@ -20,6 +21,9 @@ from workmem_dist.integrations.langchain import budgeted, memory_tools
 typed = create_agent("openai:gpt-4.1-mini", response_format=ProviderStrategy(Verdict), middleware=[WorkingMemory()])
 typed_options = other_options = {}
 
+def with_tool(fn):
+    return create_agent("openai:gpt-4.1-mini", [fn], middleware=[WorkingMemory()])
+
 async def think(state):
     model = init_chat_model("openai:gpt-4.1-mini").bind_tools([list_orders, *memory_tools()])
     return {"messages": [await model.ainvoke(await budgeted(state["messages"]))]}
@@ -34,6 +38,7 @@ other = graph.add_conditional_edges("think", tools_condition).add_edge("tools", 
 CREWAI = """
 from crewai import LLM
 
+with_tool = lambda fn: Agent(role="Clerk", goal="Pay", backstory="", llm="gpt-4.1-mini", tools=[tool(fn)])
 typed, typed_options = agent, {"response_format": Verdict}
 llm = LLM(model="gpt-4.1-mini")
 vars(llm)["supports_function_calling"] = lambda: False
@@ -43,6 +48,7 @@ other, other_options = Agent(role="Auditor", goal="Find", backstory="You audit."
 OPENAI_AGENTS = """
 from agents import OpenAIProvider, RunConfig
 
+with_tool = lambda fn: agent.clone(tools=[function_tool(fn)])
 typed, typed_options = agent.clone(output_type=Verdict), {}
 other = Agent(name="Desk", model="gpt-4.1-mini", handoffs=[agent])
 other_options = {"run_config": RunConfig(model_provider=OpenAIProvider(use_responses=False))}
@@ -51,6 +57,7 @@ other_options = {"run_config": RunConfig(model_provider=OpenAIProvider(use_respo
 LLAMA_INDEX = """
 from llama_index.core.agent.workflow import ReActAgent
 
+with_tool = lambda fn: FunctionAgent(tools=[fn], llm=OpenAI("gpt-4.1-mini"))
 parse = lambda messages: Verdict.model_validate_json(messages[-1].content).model_dump()
 typed = FunctionAgent(llm=OpenAI("gpt-4.1-mini"), structured_output_fn=parse)
 other = ReActAgent(tools=[list_orders], llm=OpenAI("gpt-4.1-mini"))
@@ -60,11 +67,30 @@ typed_options = other_options = {}
 PYDANTIC_AI = """
 from pydantic_ai import NativeOutput
 
+with_tool = lambda fn: Agent("openai:gpt-4.1-mini", tools=[fn])
 typed, typed_options = agent, {"output_type": NativeOutput(Verdict)}
 other, other_options = Agent("openai-chat:gpt-4.1-mini", system_prompt="You audit.", tools=[list_orders]), {}
 """
 
 ROLES = """
+@crew.agent("acting")
+async def run_acting(claim):
+    def pay(key):
+        if claim.step.input == "cut off":
+            raise SystemError("the line went dead")
+        return "paid"
+
+    async def refund(order: int) -> str:
+        \"""Refund an order.\"""
+        if order == 0:
+            await claim.ask("Refund it?")
+        try:
+            return await claim.once("refund", pay)
+        except SystemError:
+            return "Try again"
+
+    return await run_step(with_tool(refund), claim)
+
 @crew.agent("typed")
 async def run_typed(claim):
     return await run_step(typed, claim, **typed_options)

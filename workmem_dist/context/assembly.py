@@ -22,6 +22,7 @@ from workmem_dist.context.sections import QUERY_WEIGHT, Listing, Section
 from workmem_dist.context.tokens import Counter
 from workmem_dist.errors import BudgetTooSmall
 from workmem_dist.model.records import Context
+from workmem_dist.model.terms import STOP_WORDS
 from workmem_dist.model.values import as_text
 
 FRAMING = MESSAGE_FRAMING + REPLY_FRAMING
@@ -35,6 +36,7 @@ NO_ROOM = "# Left out: read index"
 
 # Characters of one value or note that are weighed, unless the budget could hold more.
 LOOKED_AT = 40_000
+_COMMON = terms_of(" ".join(STOP_WORDS)).words
 
 
 class Assembled(NamedTuple):
@@ -48,7 +50,7 @@ class Assembled(NamedTuple):
 def assemble(material: Material, budget: int, count: Counter, closing: str = "") -> Assembled:
     material = material.clipped(max(LOOKED_AT, 8 * budget))
     protected = _protected(material)
-    closing = closing and f"# Now\n{verbatim(closing)}"
+    closing = closing and f"# Now\n{closing}"
     needed = _size(protected, budget, count) + FRAMING
     needed += _size(closing, budget, count) + MESSAGE_FRAMING if closing else 0
     if needed > budget:
@@ -175,9 +177,10 @@ def _focus(material: Material) -> dict[str, float]:
         (material.goal, GOAL_WEIGHT),
         (material.instruction, STEP_WEIGHT),
         (given or "", STEP_WEIGHT),
-        (material.query or "", QUERY_WEIGHT),
     ]
-    return {word: weight for text, weight in texts for word in terms_of(text[: LOOKED_AT // 20]).words}
+    focus = {word: weight for text, weight in texts for word in terms_of(text[: LOOKED_AT // 20]).words}
+    asked = terms_of((material.query or "")[: LOOKED_AT // 20]).words
+    return focus | dict.fromkeys(asked - _COMMON or asked, QUERY_WEIGHT)
 
 
 def _render(

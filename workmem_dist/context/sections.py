@@ -1,5 +1,6 @@
 """Fits one section of a context, such as the facts, into the room that is left for it."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -55,7 +56,7 @@ class Listing(NamedTuple):
     def shortened(self, room: int, weights: Sequence[float], focus: Mapping[str, float], count: Counter) -> Section:
         def choose() -> Section:
             empty = self.section([], count)
-            raised = self._raised(weights, focus)
+            raised = self._raised(weights, focus, room - empty.cost)
             numbers = self._candidates(room, raised)
             left = room - empty.cost
             while left > 0:
@@ -68,15 +69,22 @@ class Listing(NamedTuple):
         size = sum(len(entry.text) + 50 for entry in self.entries) + 50 * len(focus)
         return _chosen.get((self, room, tuple(weights), frozenset(focus.items())), count, size, choose)
 
-    def _raised(self, weights: Sequence[float], focus: Mapping[str, float]) -> list[float]:
-        """Adds weight for each word of the query that an entry holds, more for a word that few hold."""
+    def _raised(self, weights: Sequence[float], focus: Mapping[str, float], room: int) -> list[float]:
+        """Adds weight for each word of the query that an entry holds, more for a word that few hold.
+
+        The best match stays whole if it can: the sentence with the answer often has none of the query's words.
+        """
         asked = sorted(word for word, weight in focus.items() if weight >= QUERY_WEIGHT)[:32]
         texts = [(entry.label + entry.text).lower() for entry in self.entries] if asked else []
-        raised = list(weights)
+        matches = [0.0] * len(weights)
         for word in asked:
             holders = [number for number, text in enumerate(texts) if word in text]
             for number in holders:
-                raised[number] += QUERY_WEIGHT / len(holders)
+                matches[number] += QUERY_WEIGHT / len(holders)
+        raised = [weight + match for weight, match in zip(weights, matches, strict=True)]
+        best = max(reversed(range(len(matches))), key=matches.__getitem__, default=0)
+        if any(matches) and self.entries[best].whole.cost <= room:
+            raised[best] = math.inf
         return raised
 
     def _candidates(self, room: int, weights: Sequence[float]) -> list[int]:

@@ -2,13 +2,13 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable, Coroutine, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
 from contextlib import AsyncExitStack, contextmanager, suppress
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
-from workmem_dist import Claim, Context
+from workmem_dist import Claim, Context, EffectUnknown, LeaseLost
 
 T = TypeVar("T")
 BUDGET, REPLY_TOKENS = 4000, 1000
@@ -55,13 +55,19 @@ class Bridge:
 
     async def run(self, work: Coroutine[Any, Any, T]) -> T:
         """Frameworks turn errors into messages and carry on, which a lost step or a spent limit must not allow."""
+        vars(self._claim).update(once=self._guarded(self._claim.once), ask=self._guarded(self._claim.ask))
         running = asyncio.create_task(work)
         either: list[asyncio.Future[Any]] = [running, self._failure]
         try:
             await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        except asyncio.CancelledError as cancelled:
+            self._stop(cancelled)  # A framework on a thread cannot be cancelled, only refused.
+            raise
         finally:
             running.cancel()
             await asyncio.gather(running, return_exceptions=True)
+            for name in ("once", "ask"):
+                vars(self._claim).pop(name, None)
         if self._failure.done():
             raise self._failure.result()
         return running.result()
@@ -122,18 +128,38 @@ class Bridge:
 
         return settle
 
-    @contextmanager
-    def _watched(self) -> Iterator[None]:
+    def raise_if_stopped(self) -> None:
+        """Safe from any thread."""
         if self._failure.done():
             raise Stopped
+
+    def _guarded(self, method: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
+        """For the agent's own tools. What an effect's function raises is left to the framework."""
+
+        async def call(*args: Any, **options: Any) -> Any:
+            with self._watched(
+                lambda error: isinstance(error, EffectUnknown | LeaseLost) or not isinstance(error, Exception)
+            ):
+                return await method(*args, **options)
+
+        return call
+
+    @contextmanager
+    def _watched(self, is_fatal: Callable[[BaseException], bool] = lambda _: True) -> Iterator[None]:
+        self.raise_if_stopped()
         try:
             yield
         except (asyncio.CancelledError, GeneratorExit):
             raise
         except BaseException as error:
-            if not self._failure.done():
-                self._failure.set_result(error)
+            if not is_fatal(error):
+                raise
+            self._stop(error)
             raise Stopped from error
+
+    def _stop(self, cause: BaseException) -> None:
+        if not self._failure.done():
+            self._failure.set_result(cause)
 
 
 def tool_call_of(message: dict[str, Any]) -> tuple[str, str, str] | None:

@@ -5,6 +5,8 @@ after the last iteration, and `after_llm_call` misses replies that are tool call
 """
 
 import asyncio
+import functools
+import inspect
 from collections.abc import Coroutine, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -55,9 +57,22 @@ async def run_step(
         # What the memory holds changes between calls.
         return Tool(name=tool.name, description=tool.description, func=run, args_schema=schema, cache_function=_never)
 
+    def on_our_loop(tool: Any) -> Any:
+        """CrewAI would run an async tool on a loop of its own, where the claim does not work."""
+        twin, entry = tool.model_copy(), "func" if isinstance(tool, Tool) else "_run"
+
+        @functools.wraps(getattr(tool, entry))
+        def run(*args: Any, **named: Any) -> Any:
+            bridge.raise_if_stopped()
+            result = getattr(tool, entry)(*args, **named)
+            return wait_for(result) if inspect.iscoroutine(result) else result
+
+        vars(twin)[entry] = run
+        return twin
+
     llm._token_usage = dict.fromkeys(llm._token_usage, 0)  # Copies share this, and other steps run beside this one.
     vars(llm)["call"] = call
-    twin.tools = [*(agent.tools or ()), *map(tool_of, bridge.tools())]
+    twin.tools = [*map(on_our_loop, agent.tools or ()), *map(tool_of, bridge.tools())]
     twin.respect_context_window = False  # It would have a model summarise a history that is never sent.
     output = await bridge.run(
         anyio.to_thread.run_sync(

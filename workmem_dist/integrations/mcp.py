@@ -52,7 +52,7 @@ Steps = Annotated[
 def server_for(memory: Memory, roles: Sequence[str], scopes: Sequence[str], budget: int) -> MCPServer:
     """With `roles`, the client can claim only those. Closing the memory hands back what it holds."""
     server, member = (
-        MCPServer("workmem", instructions=INSTRUCTIONS, log_level=None),
+        _Server("workmem", instructions=INSTRUCTIONS, log_level=None),
         _Member(memory, roles, scopes, budget),
     )
     reads = (member.task_status, member.get_context, member.read, member.search, member.get_fact, member.recall)
@@ -61,6 +61,13 @@ def server_for(memory: Memory, roles: Sequence[str], scopes: Sequence[str], budg
         hints = ToolAnnotations(read_only_hint=tool in reads, open_world_hint=False)
         server.add_tool(_advising(tool), annotations=hints, structured_output=False)
     return server
+
+
+class _Server(MCPServer):
+    async def call_tool(self, name: str, arguments: dict[str, Any], *rest: Any, **options: Any) -> Any:
+        """The SDK would parse a text that looks like JSON. Inside a list of one, it stays text."""
+        boxed = {key: [value] for key, value in arguments.items() if key in ("result", "value")}
+        return await super().call_tool(name, arguments | boxed, *rest, **options)
 
 
 @dataclass
@@ -159,7 +166,7 @@ class _Member:
 
     async def set_fact(self, claim: Held, key: str, value: Any) -> str:
         """Set a fact for the task's other steps. It lands when you complete the step."""
-        return await self._call(self._held(claim), "set_fact", key=key, value=value)
+        return await self._call(self._held(claim), "set_fact", key=key, value=value[0])
 
     async def add_steps(self, claim: Held, steps: Steps, before: Sequence[str] = ()) -> str:
         """Add steps when you complete yours. The steps named in `before` will wait for them."""
@@ -171,7 +178,7 @@ class _Member:
 
     async def complete_step(self, claim: Held, result: Any) -> str:
         """Finish your step with its result, which may be text or any JSON."""
-        return await self._end(claim, self._held(claim).complete(result), "The step is complete.")
+        return await self._end(claim, self._held(claim).complete(result[0]), "The step is complete.")
 
     async def fail_step(self, claim: Held, error: str, permanent: bool = False) -> str:
         """Give up this attempt. Unless it is permanent, the step is tried again and sees the error."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from workmem_dist.errors import InvalidPlan
 from workmem_dist.model.plan import Step, listed
-from workmem_dist.model.plan_fields import Reader
+from workmem_dist.model.plan_fields import Reader, field_name
 from workmem_dist.model.plan_text import Node
 
 # Each task may depend on all before it, so the plan grows with the square of this.
@@ -20,7 +20,8 @@ _CHECKS = ("human_input", "guardrail", "guardrails")
 def is_crewai(root: Node) -> bool:
     """A mapping of names to tasks. No other plan has `expected_output` at that depth."""
     tasks = root.content if isinstance(root.content, dict) else {}
-    return "steps" not in tasks and any(
+    lists_steps = any(field_name(key) == "steps" and isinstance(node.content, list) for key, node in tasks.items())
+    return not lists_steps and any(
         isinstance(task.content, dict) and "expected_output" in task.content for task in tasks.values()
     )
 

@@ -25,7 +25,7 @@ _CONTRACTION = re.compile(r"(?<=\w)(?:n['’]t|['’](?:s|d|m|ll|re|ve))\b")
 _CHINESE_STOP_WORDS = re.compile(
     "为什么|什么|怎么样|怎么|如何|哪里|哪个|多少|请问|是否|可以|[我你他她它]们|[这那一]个|[的了吗呢是我你]"
 )
-_STOP_WORDS = frozenset(
+STOP_WORDS = frozenset(
     re.findall(
         r"\w+",
         """a an the this that these those some any each all such other another
@@ -61,7 +61,7 @@ def _terms(text: str, split_unspaced: Callable[[str], list[str]]) -> list[str]:
     for unspaced, word in _TOKEN.findall(_CONTRACTION.sub("", fold(text[:_MAX_CHARACTERS]))):
         if unspaced:
             terms += split_unspaced(unspaced)
-        elif word not in _STOP_WORDS:
+        elif word not in STOP_WORDS:
             terms.append(stemmer.stemWord(word[:_MAX_WORD]))
     return terms
 
