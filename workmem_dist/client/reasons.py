@@ -33,7 +33,7 @@ def task_reasons(task_id: str, state: TaskRow, roster: Collection[Presence]) -> 
 
 async def with_ended_backoffs(task: TaskStore, state: TaskRow) -> TaskRow:
     """Counts as ready the steps whose backoff is over. With no worker or coordinator, nothing else moves them on."""
-    if state.counts.get("ready", 0) == sum(state.ready.values()):
+    if not state.holds_steps_back:
         return state
     ended = Counter(step.role for step in (await task.steps(await _overdue(task, "backoffs"))).values())
     return replace(state, ready=dict(Counter(state.ready) + ended))

@@ -7,7 +7,7 @@ import msgspec
 from workmem_dist.client.background import Background
 from workmem_dist.client.material import Standpoint
 from workmem_dist.errors import NotFound
-from workmem_dist.model.bulky import bulky_of
+from workmem_dist.model.bulky import glimpse
 from workmem_dist.model.stored import Digest, FactRow
 from workmem_dist.model.values import as_text, encode
 from workmem_dist.store.task_store import TaskStore, pages, parse_note, parse_step, parse_task
@@ -63,8 +63,7 @@ class Refs:
         """The results that redos replaced, oldest first, as a JSON list."""
         if not (row := await self._field("steps", step_id)):
             return None
-        fields = [f"result\t{step_id}\t{number + 1}" for number in range(parse_step(row).earlier)]
-        earlier = [await self._task.unpack(old) for old in (await self._task.fields("ledger", fields)).values()]
+        earlier = [await self._task.unpack(old) for old in await self._task.replaced_results(step_id, parse_step(row))]
         return f"[{','.join(earlier)}]"
 
     async def _input(self, step_id: str) -> str | None:
@@ -157,5 +156,4 @@ class Refs:
 
 
 def _glimpse(stored: str) -> str:
-    text = bulky.preview if (bulky := bulky_of(stored)) else stored
-    return text if len(text) <= GLIMPSE else f"{text[:GLIMPSE]}…"
+    return glimpse(stored, GLIMPSE)

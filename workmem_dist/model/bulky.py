@@ -38,3 +38,9 @@ def bulky_of(stored: str) -> Bulky | None:
 def brief(stored: str) -> str:
     """A value as text, or a bulky one's preview."""
     return bulky.preview if (bulky := bulky_of(stored)) else as_text(stored)
+
+
+def glimpse(stored: str, length: int) -> str:
+    """The start of a value's JSON, in which "5" and 5 look different, or of a bulky one's preview."""
+    text = bulky.preview if (bulky := bulky_of(stored)) else stored
+    return text if len(text) <= length else f"{text[:length]}…"

@@ -41,6 +41,11 @@ class TaskRow(Struct):
     spend_limit: int | None = None
     paused_for: str | None = None
 
+    @property
+    def holds_steps_back(self) -> bool:
+        """Whether some ready steps are not on offer: they back off, or wait for their turn at a fact."""
+        return self.counts.get("ready", 0) > sum(self.ready.values())
+
 
 class StepRow(Struct, omit_defaults=True, gc=False):
     """What the scripts need to know of a step. Their defaults are the same as these."""

@@ -112,7 +112,7 @@ class Board:
     async def _refresh(self) -> None:
         stale, self._stale = self._stale, set()
         # No event marks the end of a backoff.
-        stale.update(task_id for task_id, task in self.tracked.items() if _is_backing_off(task.state))
+        stale.update(task_id for task_id, task in self.tracked.items() if task.state.holds_steps_back)
         if self._all_stale:
             self._all_stale = False
             stale.update(self.tracked, (keys.id for keys in await self._namespace.all_tasks()))
@@ -134,7 +134,3 @@ class Board:
             leased = await self._namespace.scan("ZSCAN", keys.key("leases"))
             running.update(step.role for step in (await task.steps(leased)).values())
         return _Tracked(one_line(brief(goal), LONGEST_GOAL), await with_ended_backoffs(task, state), running)
-
-
-def _is_backing_off(state: TaskRow) -> bool:
-    return state.counts.get("ready", 0) > sum(state.ready.values())

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from workmem_dist.client.hindsight import folded
 from workmem_dist.client.task import Task
-from workmem_dist.model.bulky import bulky_of
+from workmem_dist.model.bulky import glimpse
 from workmem_dist.model.records import Event
 from workmem_dist.model.stored import Entry, FactRow
 from workmem_dist.store.task_store import TaskStore
@@ -35,7 +35,7 @@ async def facts(task: Task, at: str | None, matching: str) -> dict[str, Any]:
             fact.author = (standing and standing[-1].author) or None
         if fact.version:
             value = await store.fact_json(key, fact) if fact.has_appends else fact.stored
-            text = None if fact.kind == "unset" else _short(value)
+            text = None if fact.kind == "unset" else glimpse(value, LONGEST_VALUE)
             found.append({"key": key, "value": text, "version": fact.version, "author": fact.author})
     return {"facts": found, "more": max(len(keys) - MOST_FACTS, 0)}
 
@@ -54,7 +54,7 @@ async def versions(task: Task, key: str) -> dict[str, Any]:
             {
                 "version": write.version,
                 "op": write.op,
-                "value": _short(write.stored),
+                "value": glimpse(write.stored, LONGEST_VALUE),
                 "author": write.author or None,
                 "stands": write.version in stands,
                 "readers": list(readers[write.version])[:MOST_READERS],
@@ -90,9 +90,3 @@ def _standing(writes: list[Entry], version: int, events: list[Event]) -> list[En
     retracted = {event.step_id: int(event.data["version"]) for event in events if event.data["op"] == "retract"}
     by_slot = {write.slot: write for write in writes if write.version <= version}
     return [write for _, write in sorted(by_slot.items()) if write.version > retracted.get(write.author, 0)]
-
-
-def _short(stored: str) -> str:
-    """JSON, so that the text "5" and the number 5 look different."""
-    text = bulky.preview if (bulky := bulky_of(stored)) else stored
-    return text if len(text) <= LONGEST_VALUE else f"{text[:LONGEST_VALUE]}…"

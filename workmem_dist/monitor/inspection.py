@@ -15,7 +15,7 @@ from workmem_dist.model.bulky import brief, bulky_of
 from workmem_dist.model.shape import one_line
 from workmem_dist.model.stored import NoteRow
 from workmem_dist.store.context_log import read_contexts
-from workmem_dist.store.task_store import TaskStore, parse_note, parse_spec
+from workmem_dist.store.task_store import parse_note, parse_spec, parse_step
 
 LONGEST_TEXT = 1_000_000
 MOST_NOTES = 200
@@ -66,15 +66,15 @@ async def step(task: Task, step_id: str) -> dict[str, Any]:
     found = await store.fields_of(steps=[step_id], results=[step_id])
     if not found["steps"]:
         raise NotFound(f"task {task.id!r} has no step {step_id!r}")
-    spec, row = (await store.specs([step_id]))[step_id], reports.in_plan_order(found["steps"])[step_id]
+    spec, row = (await store.specs([step_id]))[step_id], parse_step(found["steps"][step_id])
     numbers = sorted(map(int, await store.links("note", step_id) + await store.links("feedback", step_id)))
     notes = await store.fields("notes", map(str, numbers[-MOST_NOTES:]))
-    earlier = await store.fields("ledger", [f"result\t{step_id}\t{number + 1}" for number in range(row.earlier)])
+    earlier = await store.replaced_results(step_id, row)
     return {
         "instruction": spec.instruction,
         "input": None if spec.input == "null" else shown(spec.input, f"input:{step_id}"),
         "result": shown(found["results"].get(step_id), f"result:{step_id}"),
-        "earlier": [shown(stored, f"earlier:{step_id}") for stored in earlier.values()],
+        "earlier": [shown(stored, f"earlier:{step_id}") for stored in earlier],
         "notes": [_note(number, parse_note(note)) for number, note in notes.items()],
         "older_notes": len(numbers) - len(notes),
     }
@@ -90,7 +90,7 @@ async def context(task: Task, step_id: str, number: int) -> Any:
 
 
 async def text(task: Task, ref: str, step_id: str | None) -> str:
-    store: TaskStore = await task._store()
+    store = await task._store()
     specs = await store.specs([step_id] if step_id else [])
     standpoint = Standpoint(step_id, specs[step_id]) if step_id in specs else Standpoint()
     whole = await Refs(store, standpoint, Background(task._services)).text_of(ref)

@@ -113,6 +113,11 @@ class TaskStore:
     async def specs(self, ids: Iterable[str]) -> dict[str, SpecRow]:
         return {step: parse_spec(await self.unpack(row)) for step, row in (await self.fields("specs", ids)).items()}
 
+    async def replaced_results(self, step_id: str, step: StepRow) -> list[str]:
+        """Those that redos replaced, oldest first, in stored form."""
+        fields = [f"result\t{step_id}\t{number + 1}" for number in range(step.earlier)]
+        return list((await self.fields("ledger", fields)).values())
+
     async def fact(self, key: str) -> FactRow:
         return FactRow.parse((await self.read(("HGET", "facts", key)))[0])
 
