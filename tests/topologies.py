@@ -213,12 +213,29 @@ class Cluster(Replicated):
         port = next(at[1] for first, last, at, *_ in ranges if first <= slot <= last)
         return next(node for node in self.nodes if node.port == port)
 
-    def move_slot_of(self, key):
-        """Moves it to the next primary, a few keys at a time, as `redis-cli --cluster reshard` does."""
+    def promote(self, replica):
+        """A planned failover. Redis drops the order if it is not carried out within five seconds."""
+
+        def leads():
+            with suppress(redis.ResponseError):  # It is the primary by now.
+                if time.monotonic() > orders[-1] + 6:
+                    orders.append(time.monotonic())
+                    replica.call("CLUSTER", "FAILOVER")
+            return replica.call("ROLE")[0] == "master"
+
+        orders = [float("-inf")]
+        wait_until(leads, "a planned failover")
+
+    def begin_to_move_slot_of(self, key):
         slot, source = key_slot(key.encode()), self.owner(key)
         target = self.primaries[(self.primaries.index(source) + 1) % 3]
         target.call("CLUSTER", "SETSLOT", slot, "IMPORTING", self._ids[source])
         source.call("CLUSTER", "SETSLOT", slot, "MIGRATING", self._ids[target])
+        return slot, source, target
+
+    def move_slot_of(self, key):
+        """Moves it to the next primary, a few keys at a time, as `redis-cli --cluster reshard` does."""
+        slot, source, target = self.begin_to_move_slot_of(key)
         while keys := source.call("CLUSTER", "GETKEYSINSLOT", slot, 3):
             source.call("MIGRATE", "127.0.0.1", target.port, "", 0, 30_000, "KEYS", *keys)
         for node in dict.fromkeys([target, source, *self.primaries]):

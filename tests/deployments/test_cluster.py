@@ -9,7 +9,7 @@ from support import running
 from topologies import Cluster, wait_until
 from traffic import CHAIN, NAMESPACE, PATIENCE, counting_crew, crew_at, run_a_task, traffic_on
 
-from workmem_dist import Crew, Step, connect
+from workmem_dist import Crew, Step, Unavailable, connect
 from workmem_dist.store.keys import CLUSTER_PARTITIONS, Keys
 from workmem_dist.worker.worker import VERIFY_SECONDS
 
@@ -59,6 +59,29 @@ async def test_a_run_survives_resharding(cluster):
             await to_thread(cluster.move_slot_of, partition.prefix)
             assert cluster.owner(partition.prefix) is not before
             await traffic.flows(5)
+
+
+async def test_no_script_stops_halfway_in_a_slot_that_has_begun_to_move(cluster, short_patience):
+    """A scope that has every one of its keys, and a `forget` that empties one and then touches it again."""
+    async with crew_at(cluster.url) as memory:
+        await memory.remember("a", "an old value", scope="full")
+        task = await memory.create_task("Promote", [Step("a", promote=True)], scope="full")
+        await task.wait(timeout=PATIENCE)
+        await task.redo("a")
+        await task.wait(timeout=PATIENCE)
+        cluster.begin_to_move_slot_of(KEYS.long_term("full"))
+        with pytest.raises(Unavailable):
+            await memory.forget(scope="full", key="a")
+        await to_thread(cluster.move_slot_of, KEYS.long_term("full"))
+        assert await memory.forget(scope="full", key="a") == 2
+
+
+async def test_a_run_survives_planned_failovers(tmp_path):
+    with Cluster(tmp_path, replicas=1, down_after=15) as cluster:
+        async with traffic_on(cluster.url) as traffic:
+            for replica in cluster.nodes[3:]:
+                await to_thread(cluster.promote, replica)
+                await traffic.flows(5)
 
 
 @pytest.mark.parametrize("fault", ["down", "frozen"])

@@ -78,6 +78,20 @@ async def test_a_primary_whose_replica_was_promoted_by_hand_acknowledges_nothing
                 assert isinstance(outcome, Unavailable)
 
 
+@pytest.mark.parametrize("rights", ["+role", "-role"])
+async def test_a_primary_demoted_just_after_a_write_is_an_outage_and_no_refusal(tmp_path, rights, short_patience):
+    """A writable replica holds that moment still: it takes the write, and then rejects WAIT."""
+    with Replicated(tmp_path, "--replica-read-only", "no") as deployment:
+        old = deployment.nodes[0]
+        old.call("ACL", "SETUSER", "default", rights)
+        async with connect(deployment.url, namespace=NAMESPACE) as memory:
+            task = await memory.create_task("Hold")
+            with deployment.nodes[1].frozen():
+                old.call("REPLICAOF", "127.0.0.1", deployment.nodes[1].port)
+                with pytest.raises(Unavailable, match=r"no longer the primary.*unknown"):
+                    await task.set("n", 1)
+
+
 async def test_wake_ups_follow_a_primary_that_froze(tmp_path):
     """Its connections stay open, so only their silence shows that it is gone."""
     with Sentinels(tmp_path) as deployment:

@@ -1,10 +1,12 @@
 """One server that goes away, forgets its scripts, fills up or may evict."""
 
 import asyncio
+from contextlib import ExitStack
 
 import pytest
+import redis
 from support import running
-from topologies import DURABLE, Node
+from topologies import DURABLE, Cluster, Node
 from traffic import CHAIN, NAMESPACE, PATIENCE, crew_at, run_a_task, traffic_on
 
 from workmem_dist import Coordinator, Crew, NotFound, Step, Unavailable, connect
@@ -77,6 +79,19 @@ async def test_callers_give_up_and_only_a_write_has_an_unknown_outcome(node, mem
     assert isinstance(read, Unavailable) and "unknown" not in str(read)
     assert isinstance(write, Unavailable) and "whether the write landed is unknown" in str(write)
     assert await task.get("n") in (1, 2)
+
+
+@pytest.mark.parametrize("topology", [Node, Cluster])
+async def test_a_server_with_too_many_clients_is_an_outage_and_no_refusal(tmp_path, topology, short_patience):
+    with topology(tmp_path, password="secret") as deployment, ExitStack() as crowd:
+        async with connect(deployment.url.replace("://", "://:secret@"), namespace=NAMESPACE) as memory:
+            task = await memory.create_task("Hold", facts={"n": 1})
+            for node in getattr(deployment, "nodes", [deployment]):
+                client = crowd.enter_context(redis.from_url(node.url, password="secret", protocol=2))
+                client.config_set("maxclients", 1)
+                client.client_kill_filter(skipme=True)
+            with pytest.raises(Unavailable, match="max number of clients"):
+                await task.get("n")
 
 
 async def test_at_maxmemory_a_write_fails_whole_and_deletion_works(node, memory):

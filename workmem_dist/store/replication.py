@@ -9,10 +9,11 @@ from redis.asyncio.connection import AbstractConnection
 
 from workmem_dist.errors import Unavailable
 from workmem_dist.store.address import Endpoint
-from workmem_dist.store.routing import Routes, exchange
+from workmem_dist.store.routing import Routes, exchange, is_transient
 
 CENSUS_SECONDS = 2
 BLIND_CENSUS_SECONDS, BLIND_WAIT = 30, 50
+_DEMOTED = "the server is no longer the primary"
 log = logging.getLogger("workmem_dist")
 
 
@@ -77,13 +78,15 @@ class Replication:
     async def _count(self, connection: AbstractConnection, replicas: _Replicas) -> None:
         try:
             role = await exchange(connection, ("ROLE",))
-        except exceptions.ResponseError:  # An ACL or a proxy forbids it.
-            replicas.connected = 0
+        except exceptions.ResponseError as error:
+            if is_transient(error):
+                raise
+            replicas.connected = 0  # An ACL or a proxy forbids the question.
             replicas.expected = max(replicas.expected, await _wait(connection, 1, BLIND_WAIT))
             replicas.counted_until = time.monotonic() + BLIND_CENSUS_SECONDS
             return
         if role[0] != "master":
-            raise Unreplicated("the server is no longer the primary")
+            raise Unreplicated(_DEMOTED)
         keeping_up = sum(int(offset) >= replicas.offset for *_, offset in role[2])
         replicas.connected, replicas.offset = len(role[2]), role[1]
         replicas.expected = max(replicas.expected, keeping_up, min(replicas.connected, 1))
@@ -98,6 +101,10 @@ async def _wait(connection: AbstractConnection, replicas: int, milliseconds: int
             "the write landed on the primary, but the ACL forbids WAIT, so no replica can confirm it: "
             "allow WAIT, or add ?replica_wait=0 to the URL"
         ) from None
+    except exceptions.ResponseError as error:
+        if str(error).startswith("WAIT cannot be used with replica"):  # It was demoted since the write.
+            raise Unreplicated(_DEMOTED) from None
+        raise
 
 
 async def _write_something(connection: AbstractConnection, key: str) -> None:

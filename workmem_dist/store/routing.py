@@ -15,6 +15,16 @@ from workmem_dist.store.address import Address, Endpoint
 ASK_SECONDS = 2
 # A demoted primary that is cut off from the Sentinels keeps answering, so clients must ask them again unprompted.
 SENTINEL_REFRESH_SECONDS = 5
+_TRANSIENT = (
+    OSError,
+    exceptions.ConnectionError,
+    exceptions.TimeoutError,
+    exceptions.ReadOnlyError,
+    exceptions.AskError,
+    exceptions.TryAgainError,
+    exceptions.ClusterDownError,
+)
+_TRANSIENT_REPLIES = ("BUSY", "UNBLOCKED", "NOREPLICAS", "MISCONF", "MASTERDOWN", "LOADING", "max number of clients")
 
 Slots = list[tuple[int, int, Endpoint]]
 
@@ -115,6 +125,11 @@ class Routes:
 async def exchange(connection: AbstractConnection, command: tuple[Any, ...]) -> Any:
     await connection.send_packed_command(hiredis.pack_command(command), check_health=False)
     return await connection.read_response()
+
+
+def is_transient(error: Exception) -> bool:
+    """Whether the same call may succeed later, or on another node."""
+    return isinstance(error, _TRANSIENT) or str(error).startswith(_TRANSIENT_REPLIES)
 
 
 async def ask(connection: AbstractConnection, *command: Any) -> Any:

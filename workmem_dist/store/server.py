@@ -18,21 +18,11 @@ from workmem_dist.errors import Unavailable, WorkmemError
 from workmem_dist.store import scripts
 from workmem_dist.store.address import Address, Endpoint
 from workmem_dist.store.replication import Replication, Unreplicated
-from workmem_dist.store.routing import Routes, exchange
+from workmem_dist.store.routing import Routes, exchange, is_transient
 
 REPLY_SECONDS = 5
 PATIENCE_SECONDS = 15
 MAX_CALLS = 32
-TRANSIENT = (
-    OSError,
-    exceptions.ConnectionError,
-    exceptions.TimeoutError,
-    exceptions.ReadOnlyError,
-    exceptions.AskError,
-    exceptions.TryAgainError,
-    exceptions.ClusterDownError,
-)
-_TRANSIENT_REPLIES = ("BUSY", "UNBLOCKED", "NOREPLICAS", "MISCONF", "MASTERDOWN", "LOADING")
 
 log = logging.getLogger("workmem_dist")
 
@@ -90,7 +80,7 @@ class Server:
         try:
             reply = await self._send(await self.routes.node_for(""), _Request("", ("HELLO", 2)))
             hello = dict(zip(reply[::2], reply[1::2], strict=True))
-        except (*TRANSIENT, exceptions.RedisError) as error:
+        except (OSError, exceptions.RedisError) as error:
             raise Unavailable(f"cannot use Redis at {self.address.label}: {_cause(error)}") from None
         self.fake = hello["server"] == "fakeredis"
         if not self.fake and int(hello["version"].split(".")[0]) < 7:
@@ -113,6 +103,10 @@ class Server:
     async def run(self, name: str, keys: Sequence[str], arguments: Any, *payloads: str, durable: bool = True) -> Any:
         """Runs lua/NAME.lua with `arguments` as JSON in ARGV[1]. A write that may be lost need not be `durable`."""
         script = scripts.load(name, shebang=not self.fake)
+        if script.writes and self.clustered and "{" in keys[0]:
+            # In a slot that is moving, Redis starts a script whose keys all exist, and then aborts it halfway if it
+            # touches one that it has emptied. With a key that never exists, it is turned away whole.
+            keys = [*keys, f"{keys[0]}:absent"]
         command = ("EVALSHA", script.sha, len(keys), *keys, msgspec.json.encode(arguments), *payloads)
         return await self._persist(_Request(keys[0], command, script, script.writes and durable))
 
@@ -146,7 +140,7 @@ class Server:
             except Unreplicated as error:
                 trouble = f"Redis at {self.address.label} cannot acknowledge writes: {error}"
             except (OSError, exceptions.RedisError) as error:
-                if not isinstance(error, TRANSIENT) and not str(error).startswith(_TRANSIENT_REPLIES):
+                if not is_transient(error):
                     raise WorkmemError(f"Redis at {self.address.label} refused a call: {error}") from None
                 trouble = f"no answer from Redis at {self.address.label}: {_cause(error)}"
                 if isinstance(error, exceptions.ConnectionError):
