@@ -99,6 +99,30 @@ async def test_cancelled_work_lets_the_lifespan_clean_up(memory, cancel):
     assert closed
 
 
+async def test_a_second_cancellation_does_not_cut_the_clean_up_short(memory):
+    entered, closing, may_close, closed = asyncio.Event(), asyncio.Event(), asyncio.Event(), []
+
+    async def lifespan():
+        entered.set()
+        yield
+        closing.set()
+        await may_close.wait()
+        closed.append(True)
+
+    crew = Crew(lifespan=lifespan)
+    crew.agent()(lambda claim: None)
+    work = asyncio.create_task(crew.work(memory))
+    for moment in (entered, closing):
+        await moment.wait()
+        work.cancel()
+    for _ in range(10):
+        await asyncio.sleep(0)
+    may_close.set()
+    with pytest.raises(asyncio.CancelledError):
+        await work
+    assert closed
+
+
 async def test_an_event_loop_that_closes_on_a_worker_hands_its_steps_back(memory, url, namespace):
     crew, started, background = Crew(), asyncio.Event(), []
 

@@ -3,7 +3,7 @@
 import asyncio
 import contextvars
 import threading
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, contextmanager
 from typing import Any, TypeVar
@@ -29,11 +29,23 @@ async def wait_for(event: asyncio.Event, seconds: float) -> None:
 
 
 async def stop_tasks(tasks: Iterable[asyncio.Task[Any]], seconds: float | None = CLEANUP_SECONDS) -> None:
-    """Cancels tasks and gives them time to clean up, even if the caller is being cancelled."""
-    cancelled = [task for task in tasks if task.cancel()]
-    if cancelled:
+    """Cancels tasks and gives them time to clean up."""
+    await outlast([task for task in tasks if task.cancel()], seconds)
+
+
+async def outlast(tasks: Collection[asyncio.Task[Any]], seconds: float | None = None) -> None:
+    """Waits for tasks to end, and puts off the caller's own cancellation until then.
+
+    A closing event loop cancels a task twice: itself, and through the task that started it.
+    """
+    if not tasks:
+        return
+    try:
         with anyio.CancelScope(shield=True):
-            await asyncio.wait(cancelled, timeout=seconds)
+            await asyncio.wait(tasks, timeout=seconds)
+    except asyncio.CancelledError:
+        await outlast(tasks, seconds)
+        raise
 
 
 @asynccontextmanager

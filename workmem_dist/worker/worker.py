@@ -9,7 +9,7 @@ from typing import Any
 import anyio
 
 from workmem_dist.client.services import Services
-from workmem_dist.client.waiting import CLEANUP_SECONDS, first_of, in_background, stop_tasks, wait_for
+from workmem_dist.client.waiting import CLEANUP_SECONDS, first_of, in_background, outlast, stop_tasks, wait_for
 from workmem_dist.errors import NotFound
 from workmem_dist.model.stored import Presence
 from workmem_dist.store.advance import MAX_BATCH, Advancer, Claimant, Grant
@@ -62,7 +62,8 @@ class Worker:
             try:
                 await first_of(_first_failure(tasks), self._wind_down(stop, grace))
             finally:
-                await _despite_cancellation(asyncio.create_task(self._shut_down()))
+                await outlast([shutdown := asyncio.create_task(self._shut_down())])
+                shutdown.result()
 
     async def _shut_down(self) -> None:
         try:
@@ -233,16 +234,6 @@ class Worker:
 async def _first_failure(tasks: list[asyncio.Task[Any]]) -> None:
     done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     done.pop().result()
-
-
-async def _despite_cancellation(task: asyncio.Task[None]) -> None:
-    """A closing event loop cancels a worker twice: itself, and through the task that started it."""
-    try:
-        await asyncio.shield(task)
-    finally:
-        while not task.done():
-            with suppress(asyncio.CancelledError):
-                await asyncio.wait([task])
 
 
 async def _close_by_force(tasks: list[asyncio.Task[None]]) -> None:
