@@ -1,12 +1,12 @@
 """The checks behind `workmem doctor`."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
 import anyio
 from msgspec import Struct
 
+from workmem_dist.client.reasons import unserved_roles, with_ended_backoffs
 from workmem_dist.client.services import Services
 from workmem_dist.context.tokens import count_bytes
 from workmem_dist.errors import NotFound, WorkmemError
@@ -89,21 +89,21 @@ async def _long_term(services: Services) -> Check:
 async def _crew(services: Services) -> list[Check]:
     namespace = services.namespace
     roster, live = await namespace.roster(), 0
-    ready: Counter[str] = Counter()
+    unserved: set[str] = set()
     for keys in await namespace.all_tasks():
+        task = TaskStore(namespace, keys)
         with suppress(NotFound):
-            if not (state := await TaskStore(namespace, keys).state()).ended_at:
+            if not (state := await task.state()).ended_at:
                 live += 1
-                ready.update(state.ready)
+                unserved |= unserved_roles(task.id, await with_ended_backoffs(task, state), roster)
     coordinators = sum(presence.coordinator for presence in roster)
     served = {role for presence in roster for role in presence.roles}
     missing = "none is running, so lost steps are not taken back and nothing is promoted or deleted"
-    unserved = sorted(ready.keys() - served)
     return [
         Check("coordinators", "ok", f"{coordinators} running")
         if coordinators
         else Check("coordinators", "problem" if live else "warning", missing),
-        Check("workers", "problem", f"steps are ready, but no live worker has role {listed(unserved)}")
+        Check("workers", "problem", f"steps are ready, but no live worker has role {listed(sorted(unserved))}")
         if unserved
         else Check("workers", "ok", f"no ready step lacks one; roles served: {listed(sorted(served))}"),
     ]

@@ -20,7 +20,7 @@ def task_reasons(task_id: str, state: TaskRow, roster: Collection[Presence]) -> 
     found = [_pause(state)] if state.status == "paused" else []
     if asking := state.counts.get("waiting"):
         found.append(f"{asking:,} open question{'s' * (asking > 1)} to answer")
-    if unserved := sorted(state.ready.keys() - _served(task_id, roster)):
+    if unserved := sorted(unserved_roles(task_id, state, roster)):
         found.append(f"no live worker for role {listed(unserved)}")
     if not any(presence.coordinator for presence in roster):
         found.append("no coordinator is running, so lost steps are not taken back and nothing is promoted")
@@ -29,6 +29,10 @@ def task_reasons(task_id: str, state: TaskRow, roster: Collection[Presence]) -> 
     if state.keep_open and not state.counts.keys() - ENDED:
         found.append("the task is kept open until finish() is called")
     return found
+
+
+def unserved_roles(task_id: str, state: TaskRow, roster: Collection[Presence]) -> set[str]:
+    return state.ready.keys() - _served(task_id, roster)
 
 
 async def with_ended_backoffs(task: TaskStore, state: TaskRow) -> TaskRow:
