@@ -1,7 +1,7 @@
 """Pydantic AI agents as crew agents."""
 
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from workmem_dist import Claim
@@ -30,9 +30,11 @@ async def run_step(
 ) -> Any:
     """Runs the agent with `Agent.run`'s options, and returns its output."""
     bridge = Bridge(claim, budget, reply_tokens)
-    result = await bridge.run(
-        agent.run(bridge.request, capabilities=[*capabilities, _WorkingMemory(bridge)], **options)
-    )
+    memory = _WorkingMemory(bridge)
+    result = await bridge.run(agent.run(bridge.request, capabilities=[*capabilities, memory], **options))
+    # Tools may run beside the one that gives the output, with no model call after them.
+    turns = _turns(result.all_messages(), bridge.request)
+    await bridge.record(turn for turn in turns if turn.kind == "tool" and turn.name not in memory.output_tools)
     if isinstance(result.output, DeferredToolRequests):
         raise PermanentError("the agent stopped at a deferred tool, with no answer: ask people with `claim.ask`")
     return result.output
@@ -41,12 +43,14 @@ async def run_step(
 @dataclass
 class _WorkingMemory(AbstractCapability[Any]):
     bridge: Bridge
+    output_tools: set[str] = field(default_factory=set)
 
     def get_toolset(self) -> FunctionToolset[Any]:
         return FunctionToolset([_tool(tool) for tool in self.bridge.tools()])
 
     async def before_model_request(self, ctx: RunContext[Any], request_context: ModelRequestContext) -> Any:
         history, parameters = request_context.messages, request_context.model_request_parameters
+        self.output_tools.update(tool.name for tool in parameters.output_tools)
         context = await self.bridge.context(_turns(history, self.bridge.request))
         system = [part for message in history for part in message.parts if isinstance(part, messages.SystemPromptPart)]
         sent = [*([messages.ModelRequest(system)] if system else []), *_converted(context.messages)]
