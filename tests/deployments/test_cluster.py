@@ -70,7 +70,7 @@ async def test_no_script_stops_halfway_in_a_slot_that_has_begun_to_move(cluster,
         await task.redo("a")
         await task.wait(timeout=PATIENCE)
         cluster.begin_to_move_slot_of(KEYS.long_term("full"))
-        with pytest.raises(Unavailable):
+        with pytest.raises(Unavailable, match="slot is moving"):
             await memory.forget(scope="full", key="a")
         await to_thread(cluster.move_slot_of, KEYS.long_term("full"))
         assert await memory.forget(scope="full", key="a") == 2

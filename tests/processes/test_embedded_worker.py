@@ -10,6 +10,7 @@ from redis.asyncio import Redis
 from support import free_port, real_server, running
 
 from workmem_dist import Crew, Step, TaskFailed, connect
+from workmem_dist.client import waiting
 
 pytestmark = pytest.mark.anyio
 
@@ -99,28 +100,54 @@ async def test_cancelled_work_lets_the_lifespan_clean_up(memory, cancel):
     assert closed
 
 
-async def test_a_second_cancellation_does_not_cut_the_clean_up_short(memory):
-    entered, closing, may_close, closed = asyncio.Event(), asyncio.Event(), asyncio.Event(), []
+class SlowToClose:
+    """A crew whose lifespan's clean-up waits for `may_close`."""
 
-    async def lifespan():
-        entered.set()
+    def __init__(self):
+        self.entered, self.closing, self.may_close, self.closed = (asyncio.Event() for _ in range(4))
+        self.crew = Crew(lifespan=self.lifespan)
+        self.crew.agent()(lambda claim: None)
+
+    async def lifespan(self):
+        self.entered.set()
         yield
-        closing.set()
-        await may_close.wait()
-        closed.append(True)
+        self.closing.set()
+        await self.may_close.wait()
+        self.closed.set()
 
-    crew = Crew(lifespan=lifespan)
-    crew.agent()(lambda claim: None)
-    work = asyncio.create_task(crew.work(memory))
-    for moment in (entered, closing):
-        await moment.wait()
+    async def cancelled_work(self, memory):
+        work = asyncio.create_task(self.crew.work(memory))
+        await self.entered.wait()
         work.cancel()
-    for _ in range(10):
+        await self.closing.wait()
+        return work
+
+
+async def test_no_number_of_cancellations_cuts_the_clean_up_short_or_draws_it_out(memory):
+    slow = SlowToClose()
+    work = await slow.cancelled_work(memory)
+    for turn in range(100):
+        work.cancel()
         await asyncio.sleep(0)
-    may_close.set()
-    with pytest.raises(asyncio.CancelledError):
-        await work
-    assert closed
+        if turn == 50:
+            slow.may_close.set()
+    assert work.cancelled() and slow.closed.is_set()
+
+
+async def test_closing_the_memory_waits_for_a_clean_up_that_has_begun(url, namespace):
+    slow = SlowToClose()
+    async with connect(url, namespace=namespace) as memory:
+        work = await slow.cancelled_work(memory)
+        asyncio.get_running_loop().call_later(0.05, slow.may_close.set)
+    assert slow.closed.is_set()
+    await asyncio.wait([work])
+
+
+async def test_a_clean_up_that_hangs_can_be_timed_out(memory, monkeypatch):
+    monkeypatch.setattr(waiting, "GRACE_SECONDS", 0.05)
+    work = await SlowToClose().cancelled_work(memory)
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(work, 0.05)
 
 
 async def test_an_event_loop_that_closes_on_a_worker_hands_its_steps_back(memory, url, namespace):

@@ -3,11 +3,11 @@
 import asyncio
 from collections.abc import Coroutine, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, cast
-from weakref import WeakSet, WeakValueDictionary
+from typing import Any
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from workmem_dist.client.keeper import LeaseKeeper
-from workmem_dist.client.waiting import Endings, first_of, stop_tasks
+from workmem_dist.client.waiting import Endings, outlast
 from workmem_dist.context.tokens import Tokenizer
 from workmem_dist.errors import InvalidValue
 from workmem_dist.longterm.protocol import DEFAULT_SCOPE, LongTermStore
@@ -30,7 +30,7 @@ class Services:
     keeper: LeaseKeeper
     endings: Endings
     contexts: ContextLog = field(default_factory=ContextLog)
-    _loops: WeakSet[asyncio.Task[Any]] = field(default_factory=WeakSet)
+    _loops: WeakKeyDictionary[asyncio.Task[None], bool] = field(default_factory=WeakKeyDictionary)  # Cancelled yet?
     _turns: WeakValueDictionary[tuple[str, str], asyncio.Lock] = field(default_factory=WeakValueDictionary)
 
     def patient(self) -> "Services":
@@ -39,18 +39,23 @@ class Services:
 
     async def run_until_closed(self, loop: Coroutine[Any, Any, None]) -> None:
         """Runs a worker or coordinator, which closing the memory stops first, so that it can hand its steps back."""
-
-        async def run() -> None:
-            self._loops.add(cast(asyncio.Task[Any], asyncio.current_task()))
-            await loop
-
+        task = asyncio.create_task(loop)
+        self._loops[task] = False
         try:
-            await first_of(run())
+            await asyncio.wait([task])
+            task.result()
         finally:
-            loop.close()
+            await self._stop([task])
 
     async def stop_loops(self) -> None:
-        await stop_tasks(list(self._loops), None)
+        await self._stop(list(self._loops))
+
+    async def _stop(self, loops: list[asyncio.Task[None]]) -> None:
+        """A loop is cancelled only once, as a second time would cut its clean-up short."""
+        for task in loops:
+            if not self._loops[task]:
+                self._loops[task] = task.cancel()
+        await outlast(loops)
 
     async def writable_store(self) -> LongTermStore:
         """Raises `Conflict` if the namespace has moved to another store since this process connected."""

@@ -2,7 +2,9 @@
 
 import asyncio
 import contextvars
+import math
 import threading
+import time
 from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, contextmanager
@@ -14,7 +16,7 @@ from workmem_dist.store.namespace import Namespace
 from workmem_dist.store.signals import listen
 
 T = TypeVar("T")
-CLEANUP_SECONDS = 2
+CLEANUP_SECONDS, GRACE_SECONDS = 2, 10
 
 
 async def wait_for(event: asyncio.Event, seconds: float) -> None:
@@ -34,18 +36,21 @@ async def stop_tasks(tasks: Iterable[asyncio.Task[Any]], seconds: float | None =
 
 
 async def outlast(tasks: Collection[asyncio.Task[Any]], seconds: float | None = None) -> None:
-    """Waits for tasks to end, and puts off the caller's own cancellation until then.
+    """Waits for tasks to end. The caller's own cancellation is put off until then, or passed on after `GRACE_SECONDS`.
 
     A closing event loop cancels a task twice: itself, and through the task that started it.
     """
-    if not tasks:
-        return
-    try:
-        with anyio.CancelScope(shield=True):
-            await asyncio.wait(tasks, timeout=seconds)
-    except asyncio.CancelledError:
-        await outlast(tasks, seconds)
-        raise
+    deadline, cancellation = math.inf if seconds is None else time.monotonic() + seconds, None
+    while (pending := [task for task in tasks if not task.done()]) and (left := deadline - time.monotonic()) > 0:
+        try:
+            with anyio.CancelScope(shield=True):
+                await asyncio.wait(pending, timeout=None if left == math.inf else left)
+        except asyncio.CancelledError as error:
+            deadline, cancellation = min(deadline, time.monotonic() + GRACE_SECONDS), error
+    if cancellation:
+        for task in pending:
+            task.cancel()
+        raise cancellation
 
 
 @asynccontextmanager

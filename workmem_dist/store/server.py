@@ -32,6 +32,7 @@ class _Node:
     idle: list[AbstractConnection] = field(default_factory=list)
     calls: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(MAX_CALLS))
     failures: int = 0
+    trouble: str = ""
 
 
 class _Request(NamedTuple):
@@ -125,8 +126,7 @@ class Server:
                 async with node.calls:
                     # Calls that queued behind failing ones do not each take their own three tries.
                     if not self._patient and node.failures > MAX_CALLS and time.monotonic() > began + PATIENCE_SECONDS:
-                        unknown = _UNKNOWN * (request.writes and failures > 0)
-                        raise Unavailable(f"no answer from Redis at {self.address.label}{unknown}")
+                        raise Unavailable(node.trouble + _UNKNOWN * (request.writes and failures > 0))
                     reply = await self._send(endpoint, request, repeated=failures > 0)
                 node.failures = 0
                 if failures and self._outage.is_set():
@@ -146,12 +146,13 @@ class Server:
                 if isinstance(error, exceptions.ConnectionError):
                     self._replication.forget(endpoint)
                 self._nodes[endpoint].failures += 1
+                self._nodes[endpoint].trouble = trouble
                 await self._drop_idle(endpoint)
             failures += 1
             # A blocked event loop uses up the time without Redis being at fault, hence the count.
             if not self._patient and failures > 2 and time.monotonic() > began + PATIENCE_SECONDS:
                 raise Unavailable(trouble + _UNKNOWN * request.writes)
-            if failures == 6 and not self._outage.is_set():
+            if failures >= 6 and not self._outage.is_set():
                 self._outage.set()
                 log.warning("%s; trying again", trouble)
             self.routes.doubt()
@@ -197,4 +198,6 @@ _UNKNOWN = "; whether the write landed is unknown"
 def _cause(error: Exception) -> str:
     if isinstance(error, exceptions.AuthenticationError):
         return "the user name or password is wrong or missing"
+    if isinstance(error, exceptions.AskError | exceptions.TryAgainError):
+        return "the key's slot is moving to another node"
     return " ".join(str(error).split()).rstrip(".") or "timed out"
