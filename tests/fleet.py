@@ -1,6 +1,8 @@
 """Real worker processes for the tests."""
 
 import asyncio
+import os
+import signal
 import sys
 from contextlib import suppress
 
@@ -17,7 +19,10 @@ class WorkerProcess:
         self._reader = asyncio.create_task(self._read())
 
     def signal(self, number):
-        self.process.send_signal(number)
+        # `send_signal` and `kill` poll first, which can take the exit code away from asyncio.
+        if self.process.returncode is None:
+            with suppress(ProcessLookupError):
+                os.kill(self.process.pid, number)
 
     async def says(self, start):
         """The first line that starts this way."""
@@ -68,7 +73,6 @@ class Fleet:
 
     async def __aexit__(self, *_):
         for worker in self.workers:
-            with suppress(ProcessLookupError):
-                worker.process.kill()
+            worker.signal(signal.SIGKILL)
             await worker.ended()
             print(f"worker {worker.process.pid}:", *worker.lines[-30:], sep="\n  ")

@@ -3,7 +3,6 @@
 import asyncio
 import signal
 from collections.abc import Coroutine
-from contextlib import suppress
 from typing import Any
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -26,19 +25,17 @@ async def until_signal(work: Coroutine[Any, Any, None], stop: asyncio.Event | No
             cancelled_by = number
             task.cancel()
 
-    # Windows has no handlers on the loop; there Ctrl-C cancels through asyncio.run.
-    with suppress(NotImplementedError):
-        for number in STOP_SIGNALS:
-            loop.add_signal_handler(number, received, number)
+    def hand_to_loop(number: int, _frame: object) -> None:
+        loop.call_soon_threadsafe(received, number)
+
+    # Not the loop's own handlers: removing one restores the default, and a signal in that moment would kill.
+    earlier = {number: signal.signal(number, hand_to_loop) for number in STOP_SIGNALS}
     try:
         await task
     except asyncio.CancelledError:
         if not cancelled_by:
             raise
     finally:
-        with suppress(NotImplementedError):
-            for number in STOP_SIGNALS:
-                loop.remove_signal_handler(number)
-                if cancelled_by or (stop and stop.is_set()):
-                    signal.signal(number, signal.SIG_IGN)
+        for number, handler in earlier.items():
+            signal.signal(number, signal.SIG_IGN if cancelled_by or (stop and stop.is_set()) else handler)
     return cancelled_by
