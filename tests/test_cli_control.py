@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from msgspec.structs import replace
 from test_cli import HOSTILE, assert_inert, workmem
 
 from workmem_dist import InvalidValue, LeaseLost, Step, sync
@@ -114,7 +115,7 @@ def test_correct_lists_the_steps_and_a_dry_run_changes_nothing(memory):
     before = task.snapshot()
     listed = workmem("correct", "t", "rate", "1.10", "--dry-run", "--json").stdout
     assert json.loads(listed) == {"relied": ["a"], "may_follow": ["b"]}
-    assert task.snapshot() == before
+    assert replace(task.snapshot(), workers=before.workers) == before  # Heartbeats go on.
     shown = workmem("correct", "t", "rate", "1.10", "--text").stdout
     assert shown.splitlines() == ['fact rate is now "1.10"', "relied on it: a", "may follow: b"]
     assert claimed(memory).get("rate") == "1.10"
