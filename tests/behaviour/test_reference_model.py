@@ -371,6 +371,7 @@ class TaskMachine(RuleBasedStateMachine):
             assert outcome.errors.keys() == steps.keys() - outcome.results.keys() - unneeded
 
 
+@pytest.mark.timeout(300)
 def test_the_public_api_agrees_with_the_model(url):
     seeded = settings(
         max_examples=EXAMPLES * (1 if url.startswith("memory") else 5),
