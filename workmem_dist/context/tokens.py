@@ -17,6 +17,7 @@ LOAD_SECONDS = 5
 _LONG_RUN = re.compile(r"(\s{20000,})")
 
 Counter = Callable[[str], int]
+_loaded: dict[str, Counter] = {}
 log = logging.getLogger("workmem_dist")
 
 
@@ -35,8 +36,11 @@ def count_bytes(text: str) -> int:
 
 
 async def load_counter(encoding: str | None) -> Counter:
-    """Loads an encoding once for the process."""
-    loading = _start_loading(encoding or DEFAULT_ENCODING)
+    """Loads an encoding once for the process. One that missed its deadline is used from when it arrives."""
+    name = encoding or DEFAULT_ENCODING
+    if name in _loaded:
+        return _loaded[name]
+    loading = _start_loading(name)
     return loading.result() if loading.done() else await asyncio.shield(asyncio.wrap_future(loading))
 
 
@@ -66,8 +70,9 @@ def _start_loading(name: str) -> Future[Counter]:
         deadline.start()
         try:
             encode = tiktoken.get_encoding(name).encode_ordinary
+            _loaded[name] = lambda text: _count(encode, text)
             with suppress(InvalidStateError):
-                loading.set_result(lambda text: _count(encode, text))
+                loading.set_result(_loaded[name])
         except Exception as error:
             fall_back(type(error).__name__)
         deadline.cancel()
