@@ -22,9 +22,9 @@ from benchmarks.servers import redis_server
 from workmem_dist.longterm import open_store
 from workmem_dist.longterm.protocol import LongTermStore
 from workmem_dist.model.records import Record
-from workmem_dist.store.address import parse_address
 from workmem_dist.store.keys import Keys
-from workmem_dist.store.server import Server
+from workmem_dist.store.transport.address import parse_address
+from workmem_dist.store.transport.server import Server
 
 SCOPE = "passages"
 MODEL = "Xenova/all-MiniLM-L6-v2"  # The ONNX export of sentence-transformers/all-MiniLM-L6-v2.

@@ -11,8 +11,8 @@ from support import ROOT
 
 from workmem_dist import InvalidPlan, Memory, Step
 from workmem_dist.cli.loading import load_plan
-from workmem_dist.model.plan_fields import read_plan_file
-from workmem_dist.model.plan_text import read_json
+from workmem_dist.plans.fields import read_plan_file
+from workmem_dist.plans.text import read_json
 
 STEPS = "goal: g\nsteps:\n  - id: a\n"
 BOMB = "facts:\n  l0: &l0 [x, x]\n" + "".join(f"  l{n + 1}: &l{n + 1} [*l{n}, *l{n}]\n" for n in range(60))

@@ -2,7 +2,6 @@
 
 from workmem_dist import sync, testing
 from workmem_dist.client.claim import Claim
-from workmem_dist.client.log_context import log_context
 from workmem_dist.client.memory import Memory, connect
 from workmem_dist.client.session import Session
 from workmem_dist.client.task import Task
@@ -22,7 +21,6 @@ from workmem_dist.errors import (
     Unavailable,
     WorkmemError,
 )
-from workmem_dist.model.model_plans import parse_plan, plan_schema
 from workmem_dist.model.plan import Step
 from workmem_dist.model.records import (
     Context,
@@ -40,6 +38,8 @@ from workmem_dist.model.records import (
     TaskSummary,
     Turn,
 )
+from workmem_dist.plans.parsing import parse_plan, plan_schema
+from workmem_dist.runtime.log_context import log_context
 
 __all__ = [
     "BudgetTooSmall",

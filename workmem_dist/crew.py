@@ -10,18 +10,18 @@ from typing import Any, TypeVar
 import anyio
 from anyio.from_thread import start_blocking_portal
 
-from workmem_dist.client.keeper import new_holder_id
 from workmem_dist.client.memory import Memory, check_lease, connect
-from workmem_dist.client.stalls import raise_when_stalled
 from workmem_dist.client.task import Task
-from workmem_dist.client.waiting import first_of
 from workmem_dist.coordinator.compaction import Summarize
 from workmem_dist.coordinator.coordinator import Coordinator
+from workmem_dist.diagnostics.stalls import raise_when_stalled
 from workmem_dist.errors import InvalidPlan, InvalidValue
 from workmem_dist.longterm.protocol import LongTermSetting
 from workmem_dist.model.names import check_count, check_name, check_names
 from workmem_dist.model.plan import Step, check_plan, listed
 from workmem_dist.model.records import Outcome
+from workmem_dist.runtime.concurrency import first_of
+from workmem_dist.runtime.heartbeats import new_holder_id
 from workmem_dist.store.advance import Claimant
 from workmem_dist.worker.handlers import as_handler
 from workmem_dist.worker.worker import Worker

@@ -9,9 +9,9 @@ from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, cast
 from anyio.from_thread import start_blocking_portal
 
 from workmem_dist.client import claim, memory, session, task, view
-from workmem_dist.client.waiting import in_thread
 from workmem_dist.longterm.protocol import LongTermSetting
 from workmem_dist.model.plan import Step
+from workmem_dist.runtime.concurrency import in_thread
 
 __all__ = ["Claim", "Memory", "Session", "Task", "connect"]
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from workmem_dist.client.memory import connect
-from workmem_dist.client.replanning import settled_state
 from workmem_dist.crew import run_to_end
 from workmem_dist.model.plan import Step
-from workmem_dist.store.address import forget_in_process
 from workmem_dist.store.task_store import parse_note, step_of
+from workmem_dist.store.transport.address import forget_in_process
+from workmem_dist.transaction.plan_edits import settled_state
 from workmem_dist.worker.handlers import as_handler
 
 __all__ = ["AgentRun", "Note", "run_agent"]

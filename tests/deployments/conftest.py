@@ -1,6 +1,6 @@
 import pytest
 
-from workmem_dist.store import server
+from workmem_dist.store.transport import server
 
 
 @pytest.fixture

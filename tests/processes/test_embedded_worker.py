@@ -10,7 +10,7 @@ from redis.asyncio import Redis
 from support import free_port, real_server, running
 
 from workmem_dist import Crew, Step, TaskFailed, connect
-from workmem_dist.client import waiting
+from workmem_dist.runtime import concurrency
 
 pytestmark = pytest.mark.anyio
 
@@ -144,7 +144,7 @@ async def test_closing_the_memory_waits_for_a_clean_up_that_has_begun(url, names
 
 
 async def test_a_clean_up_that_hangs_can_be_timed_out(memory, monkeypatch):
-    monkeypatch.setattr(waiting, "GRACE_SECONDS", 0.05)
+    monkeypatch.setattr(concurrency, "GRACE_SECONDS", 0.05)
     work = await SlowToClose().cancelled_work(memory)
     with pytest.raises(TimeoutError):
         await asyncio.wait_for(work, 0.05)

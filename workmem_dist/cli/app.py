@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from workmem_dist.cli import control, dashboard, dev_server, doctor, long_term, look, mcp, plans, serve, tell, watch
+from workmem_dist.cli import control, dashboard, dev_server, doctor, long_term, look, mcp, plans, serve, steer, watch
 from workmem_dist.cli.terminal import describe, say, show_logs
 
 app = typer.Typer(
@@ -31,9 +31,9 @@ for command in (
     control.resume,
     control.redo,
     control.skip,
-    tell.answer,
-    tell.correct,
-    tell.resolve,
+    steer.answer,
+    steer.correct,
+    steer.resolve,
     long_term.recall,
     long_term.forget,
     long_term.export,

@@ -52,7 +52,7 @@ def _announce(port: int, what: str) -> None:
 
 
 async def _serve_fake(port: int) -> None:
-    from workmem_dist.store.fake_server import serve_fake  # Slow to import, and no other command needs it.
+    from workmem_dist.store.transport.fake_server import serve_fake  # Slow to import, and no other command needs it.
 
     with serve_fake(HOST, port):
         _announce(port, "No redis-server or valkey-server is on PATH, so this is fakeredis, which keeps nothing")

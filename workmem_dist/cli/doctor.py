@@ -5,8 +5,8 @@ import sys
 from workmem_dist import Memory
 from workmem_dist.cli.options import AsJson, Namespace, Url, with_memory
 from workmem_dist.cli.terminal import show_json, show_table
-from workmem_dist.client.checkup import Check, check_up
 from workmem_dist.client.memory import connect_to_examine
+from workmem_dist.diagnostics.doctor import Check, check_up
 
 
 def doctor(as_json: AsJson = False, url: Url = None, namespace: Namespace = None) -> None:

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from workmem_dist import Crew, InvalidPlan, InvalidValue
 from workmem_dist.cli.terminal import describe, say
-from workmem_dist.model.crewai_plans import is_crewai, read_crewai
 from workmem_dist.model.plan import check_plan
-from workmem_dist.model.plan_fields import PlanFile, read_plan_file
-from workmem_dist.model.plan_text import read_json, read_yaml
+from workmem_dist.plans.crewai import is_crewai, read_crewai
+from workmem_dist.plans.fields import PlanFile, read_plan_file
+from workmem_dist.plans.text import read_json, read_yaml
 
 MAX_FILE_BYTES = 128 * 2**20
 

@@ -9,8 +9,8 @@ from typer import Option
 from workmem_dist import Coordinator, Memory
 from workmem_dist.cli.options import Namespace, Url, with_memory
 from workmem_dist.cli.signals import until_signal
-from workmem_dist.client.waiting import first_of
 from workmem_dist.model.names import check_names
+from workmem_dist.runtime.concurrency import first_of
 
 
 def mcp(

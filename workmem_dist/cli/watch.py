@@ -16,9 +16,9 @@ from workmem_dist.cli.look import WORKER_COLUMNS, event_line, worker_row
 from workmem_dist.cli.options import AsJson, Namespace, Url, with_memory
 from workmem_dist.cli.signals import until_signal
 from workmem_dist.cli.terminal import printable, show_json, tally
-from workmem_dist.client.waiting import first_of
 from workmem_dist.model.records import ENDED
 from workmem_dist.monitor.board import Board, Overview
+from workmem_dist.runtime.concurrency import first_of
 
 COLOURS = {"running": "blue", "paused": "yellow", "succeeded": "green", "failed": "red", "cancelled": "dim"}
 TASKS_IN_A_PIPE = 100

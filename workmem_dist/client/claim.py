@@ -9,15 +9,9 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import cached_property
 from typing import Any, NoReturn
 
-from workmem_dist.client.background import Background
 from workmem_dist.client.effects import Overtaken, perform_once
 from workmem_dist.client.hindsight import Hindsight
-from workmem_dist.client.material import Standpoint
-from workmem_dist.client.replanning import Additions
-from workmem_dist.client.services import Services
 from workmem_dist.client.spending import Spent, check_tokens
-from workmem_dist.client.staged_facts import StagedFacts
-from workmem_dist.client.staging import StagedFact, updating
 from workmem_dist.client.view import View, redo_request
 from workmem_dist.errors import Conflict, EffectUnknown, InvalidValue, LeaseLost, NotFound, PermanentError, Retry
 from workmem_dist.model.bulky import pack
@@ -25,9 +19,15 @@ from workmem_dist.model.names import check_name, check_text, milliseconds
 from workmem_dist.model.plan import Step
 from workmem_dist.model.stored import FactRow, SpecRow, encode_amount
 from workmem_dist.model.values import clean_text, decode, encode
+from workmem_dist.retrieval.background import Background
+from workmem_dist.retrieval.inputs import Standpoint
+from workmem_dist.runtime.services import Services
 from workmem_dist.store.advance import Grant, Report
 from workmem_dist.store.namespace import lost
 from workmem_dist.store.task_store import TaskStore, parse_spec, step_of
+from workmem_dist.transaction.facts import StagedFacts
+from workmem_dist.transaction.plan_edits import Additions
+from workmem_dist.transaction.staged_fact import StagedFact, updating
 
 LONGEST_ERROR = 1000
 

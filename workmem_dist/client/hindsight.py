@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from workmem_dist.client.staging import add_numbers
 from workmem_dist.model.stored import Entry, FactRow, Write
 from workmem_dist.store.task_store import TaskStore, join_lists
+from workmem_dist.transaction.staged_fact import add_numbers
 
 # The task's clock counts in hundreds. A correction takes the slot after a write, and a redo's write the middle one.
 TICK, MIDWAY = 100, 50

@@ -10,32 +10,33 @@ from typing import Any
 
 import anyio
 
-from workmem_dist.client import reports, tracing
 from workmem_dist.client.claim import Claim
-from workmem_dist.client.keeper import LeaseKeeper
 from workmem_dist.client.own_loop import OwnLoop
-from workmem_dist.client.services import Scope, Services, check_scopes
 from workmem_dist.client.session import MAX_TURNS, Session
 from workmem_dist.client.spending import check_tokens
 from workmem_dist.client.task import Task
-from workmem_dist.client.transfer import import_records
-from workmem_dist.client.waiting import Endings
 from workmem_dist.context.tokens import Tokenizer
+from workmem_dist.diagnostics import snapshots
 from workmem_dist.errors import InvalidValue, NotFound
 from workmem_dist.longterm import open_store, store_name
+from workmem_dist.longterm.importing import import_records
 from workmem_dist.longterm.protocol import DEFAULT_SCOPE, LongTermSetting
 from workmem_dist.model.names import check_count, check_name, check_names, check_namespace, check_text, milliseconds
 from workmem_dist.model.plan import Step, check_plan, listed
 from workmem_dist.model.records import TASK_STATUSES, Event, Member, Record, TaskSummary
 from workmem_dist.model.values import decode, encode
-from workmem_dist.store.address import parse_address
+from workmem_dist.runtime import tracing
+from workmem_dist.runtime.concurrency import Endings
+from workmem_dist.runtime.heartbeats import LeaseKeeper
+from workmem_dist.runtime.services import Scope, Services, check_scopes
 from workmem_dist.store.creation import create_task
 from workmem_dist.store.events import monitor_events
-from workmem_dist.store.health import refuse_eviction
 from workmem_dist.store.keys import TaskKeys
 from workmem_dist.store.namespace import Namespace
-from workmem_dist.store.server import Server
 from workmem_dist.store.task_store import TaskStore, pages
+from workmem_dist.store.transport.address import parse_address
+from workmem_dist.store.transport.health import refuse_eviction
+from workmem_dist.store.transport.server import Server
 
 DAY = 86_400
 SHORTEST_LEASE = 0.05
@@ -105,7 +106,7 @@ class Memory:
 
         async def summarise(keys: TaskKeys) -> TaskSummary | None:
             with suppress(NotFound):
-                return await reports.summary(TaskStore(namespace, keys))
+                return await snapshots.summary(TaskStore(namespace, keys))
             return None
 
         found = []
@@ -115,7 +116,7 @@ class Memory:
 
     async def workers(self) -> list[Member]:
         """The live workers and coordinators, with their roles, load and last sign of life."""
-        return reports.members(await self._services.namespace.roster())
+        return snapshots.members(await self._services.namespace.roster())
 
     async def claim(self, roles: str | Iterable[str], *, wait: float | None = None, lease: float = 10) -> Claim | None:
         """A ready step of one of these roles, or None if there is none within `wait` seconds.

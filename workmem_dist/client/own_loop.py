@@ -8,12 +8,12 @@ from collections.abc import Sequence
 
 import anyio
 
-from workmem_dist.client import tracing
 from workmem_dist.client.claim import Claim
-from workmem_dist.client.keeper import new_holder_id
-from workmem_dist.client.services import Services
-from workmem_dist.client.waiting import CLEANUP_SECONDS, in_background, wait_for
 from workmem_dist.model.stored import Presence
+from workmem_dist.runtime import tracing
+from workmem_dist.runtime.concurrency import CLEANUP_SECONDS, in_background, wait_for
+from workmem_dist.runtime.heartbeats import new_holder_id
+from workmem_dist.runtime.services import Services
 from workmem_dist.store.advance import REFUSALS, Advancer, Claimant, Grant, Report
 from workmem_dist.store.signals import listen
 

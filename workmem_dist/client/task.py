@@ -7,16 +7,11 @@ from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
-from workmem_dist.client import corrections, reports
 from workmem_dist.client.effects import record_effect
-from workmem_dist.client.material import Standpoint
-from workmem_dist.client.replanning import Additions
-from workmem_dist.client.services import Services
 from workmem_dist.client.spending import check_tokens
-from workmem_dist.client.staging import updating
 from workmem_dist.client.superseding import supersede
 from workmem_dist.client.view import View, redo_request
-from workmem_dist.client.waiting import wait_for
+from workmem_dist.diagnostics import snapshots
 from workmem_dist.errors import Conflict, NotFound, TaskFailed, Unavailable
 from workmem_dist.model.bulky import pack
 from workmem_dist.model.names import check_count, check_name, check_text, milliseconds
@@ -24,10 +19,16 @@ from workmem_dist.model.plan import Step
 from workmem_dist.model.records import Correction, Event, Fact, Outcome, SeenContext, Snapshot, TaskSummary
 from workmem_dist.model.stored import Write, encode_amount
 from workmem_dist.model.values import decode, encode
+from workmem_dist.retrieval.inputs import Standpoint
+from workmem_dist.runtime.concurrency import wait_for
+from workmem_dist.runtime.services import Services
 from workmem_dist.store.context_log import contexts_of
 from workmem_dist.store.events import task_events
 from workmem_dist.store.namespace import Outdated
 from workmem_dist.store.task_store import TaskStore
+from workmem_dist.transaction import corrections
+from workmem_dist.transaction.plan_edits import Additions
+from workmem_dist.transaction.staged_fact import updating
 
 RECHECK_SECONDS = 2
 REDO_CHOICES = {"yes": "yes", "true": "yes", "again": "again", "no": "no", "false": "no"}
@@ -150,28 +151,28 @@ class Task(View):
         deadline = time.monotonic() + milliseconds(float("inf") if timeout is None else timeout, "timeout") / 1000
         store = await self._store()
         with self._services.endings.of(store.keys.handle) as ended:
-            outcome = await reports.outcome(store)
+            outcome = await snapshots.outcome(store)
             while not outcome:
                 state = await store.state()
-                if state.ended_at and (outcome := await reports.outcome(store)):
+                if state.ended_at and (outcome := await snapshots.outcome(store)):
                     break
                 if time.monotonic() >= deadline:
-                    reasons = "".join(f"; {reason}" for reason in await reports.reasons(store))
+                    reasons = "".join(f"; {reason}" for reason in await snapshots.reasons(store))
                     raise TimeoutError(f"task {self.id!r} is still {state.status} after {timeout:g} s{reasons}")
                 # Even if the signal is lost, look again before a short retention is over.
                 recheck = min(RECHECK_SECONDS, max(state.retention / 1000, 1) / 3)
                 await wait_for(ended, min(recheck, deadline - time.monotonic()))
         if outcome.status != "succeeded":
-            raise TaskFailed(await reports.failure_message(store, outcome), outcome)
+            raise TaskFailed(await snapshots.failure_message(store, outcome), outcome)
         return outcome
 
     async def snapshot(self) -> Snapshot:
         """Every step and fact, and why the task cannot move if it cannot."""
-        return await reports.snapshot(await self._store())
+        return await snapshots.snapshot(await self._store())
 
     async def summary(self) -> TaskSummary:
         """The status and the counts of steps, at the same small cost for any task."""
-        return await reports.summary(await self._store())
+        return await snapshots.summary(await self._store())
 
     async def contexts(self, step_id: str | None = None) -> list[SeenContext]:
         """Every context that a step was given, oldest first; without a step, those taken through a Task."""

@@ -7,12 +7,6 @@ from typing import Any
 
 import msgspec
 
-from workmem_dist.client.background import Background
-from workmem_dist.client.material import Gathering, Request, Standpoint
-from workmem_dist.client.refs import Refs
-from workmem_dist.client.search import search
-from workmem_dist.client.services import Scope, Services, check_scopes
-from workmem_dist.client.tools import TOOL_SCHEMAS, call_tool
 from workmem_dist.context.assembly import assemble
 from workmem_dist.context.paging import page_of
 from workmem_dist.errors import InvalidValue, NotFound
@@ -21,6 +15,12 @@ from workmem_dist.model.names import check_count, check_name, check_names, check
 from workmem_dist.model.records import Context, Hit, Page, Record, SeenContext
 from workmem_dist.model.stored import FactRow, NoteRow
 from workmem_dist.model.values import encode
+from workmem_dist.retrieval.background import Background
+from workmem_dist.retrieval.inputs import Gathering, Request, Standpoint
+from workmem_dist.retrieval.refs import Refs
+from workmem_dist.retrieval.search import search
+from workmem_dist.retrieval.tools import TOOL_SCHEMAS, call_tool
+from workmem_dist.runtime.services import Scope, Services, check_scopes
 from workmem_dist.store.task_store import TaskStore, parse_step
 
 NOTE_KINDS = ("thought", "tool", "user", "assistant")

@@ -6,14 +6,14 @@ import logging
 import anyio
 import msgspec
 
-from workmem_dist.client.keeper import heartbeat, new_holder_id
-from workmem_dist.client.log_context import working_on
 from workmem_dist.client.memory import Memory
-from workmem_dist.client.waiting import CLEANUP_SECONDS, first_of, stop_tasks, wait_for
 from workmem_dist.coordinator.compaction import Summarize, compact
 from workmem_dist.coordinator.promotion import promote
 from workmem_dist.errors import NotFound
 from workmem_dist.model.stored import Presence
+from workmem_dist.runtime.concurrency import CLEANUP_SECONDS, first_of, stop_tasks, wait_for
+from workmem_dist.runtime.heartbeats import heartbeat, new_holder_id
+from workmem_dist.runtime.log_context import working_on
 from workmem_dist.store.keys import Partition, TaskKeys
 from workmem_dist.store.signals import listen
 from workmem_dist.store.task_store import TaskStore

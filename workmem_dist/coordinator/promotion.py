@@ -4,7 +4,6 @@ import hashlib
 import logging
 from typing import Any
 
-from workmem_dist.client.services import Services
 from workmem_dist.client.session import LONGEST_TURN, Session
 from workmem_dist.client.superseding import supersede
 from workmem_dist.errors import NotFound, WorkmemError
@@ -12,6 +11,7 @@ from workmem_dist.longterm.protocol import Origin
 from workmem_dist.model.records import Record
 from workmem_dist.model.stored import moment
 from workmem_dist.model.values import as_text, decode, encode
+from workmem_dist.runtime.services import Services
 from workmem_dist.store.task_store import TaskStore, pages, parse_step, parse_task
 
 RECORDS_A_BATCH = 50

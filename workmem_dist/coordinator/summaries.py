@@ -7,9 +7,9 @@ import threading
 import time
 from collections.abc import Awaitable, Callable, Sequence
 
-from workmem_dist.client.waiting import in_thread
 from workmem_dist.model.shape import one_line
 from workmem_dist.model.values import clean_text
+from workmem_dist.runtime.concurrency import in_thread
 
 Summarize = Callable[[str], str | Awaitable[str]]
 

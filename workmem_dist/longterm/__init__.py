@@ -6,7 +6,7 @@ from workmem_dist.errors import InvalidValue
 from workmem_dist.longterm.protocol import LongTermSetting, LongTermStore
 from workmem_dist.longterm.redis_store import RedisStore
 from workmem_dist.store.keys import Keys
-from workmem_dist.store.server import Server
+from workmem_dist.store.transport.server import Server
 
 _SQLITE = "sqlite:///"
 _POSTGRES = ("postgresql://", "postgres://")

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from workmem_dist.longterm.entries import digest
 from workmem_dist.model.terms import MAX_TERMS
-from workmem_dist.store.server import Server
+from workmem_dist.store.transport.server import Server
 
 # One search reads at most this many postings of a scope, and looks up as many again.
 POSTINGS_BUDGET = 4000

@@ -15,7 +15,7 @@ from workmem_dist.model.records import Record
 from workmem_dist.model.terms import query_terms
 from workmem_dist.store.keys import Keys
 from workmem_dist.store.namespace import Lane
-from workmem_dist.store.server import Server
+from workmem_dist.store.transport.server import Server
 
 _SCOPE_KEYS = ("totals", "ids", "records", "bodies", "versions", "origins", "index", "vouchers", "fences", "standing")
 # A body travels in parts and a shortlist in batches, so that no call holds Redis for long.

@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from workmem_dist.client import reports
 from workmem_dist.client.memory import Memory
-from workmem_dist.client.reasons import task_reasons, with_ended_backoffs
-from workmem_dist.client.waiting import first_of, wait_for
+from workmem_dist.diagnostics import snapshots
+from workmem_dist.diagnostics.reasons import task_reasons, with_ended_backoffs
 from workmem_dist.errors import NotFound, Unavailable
 from workmem_dist.model.bulky import brief
 from workmem_dist.model.records import Event, Member, TaskSummary
 from workmem_dist.model.shape import one_line
 from workmem_dist.model.stored import Presence, TaskRow
+from workmem_dist.runtime.concurrency import first_of, wait_for
 from workmem_dist.store.events import GAP, latest_events, monitor_events
 from workmem_dist.store.keys import TaskKeys
 from workmem_dist.store.task_store import TaskStore, pages, parse_task
@@ -77,10 +77,10 @@ class Board:
         chosen.sort(key=lambda item: (bool(item[1].state.ended_at), -item[1].state.created_at))
         reasons = {task_id: task_reasons(task_id, task.state, self.roster) for task_id, task in chosen[:most]}
         return Overview(
-            [reports.summary_of(task_id, task.goal, task.state) for task_id, task in chosen[:most]],
+            [snapshots.summary_of(task_id, task.goal, task.state) for task_id, task in chosen[:most]],
             dict(Counter(task.state.status for task in self.tracked.values())),
             {task_id: found for task_id, found in reasons.items() if found},
-            reports.members(self.roster),
+            snapshots.members(self.roster),
             list(self._recent),
             self.trouble,
         )

@@ -18,7 +18,6 @@ from starlette.staticfiles import StaticFiles
 
 from workmem_dist.client.memory import Memory
 from workmem_dist.client.task import Task
-from workmem_dist.client.waiting import first_of
 from workmem_dist.errors import Conflict, InvalidValue, NotFound, Unavailable, WorkmemError
 from workmem_dist.model.names import check_name
 from workmem_dist.monitor import fact_history, inspection
@@ -27,6 +26,7 @@ from workmem_dist.monitor.board import Board
 from workmem_dist.monitor.guard import Guard
 from workmem_dist.monitor.metrics import BoardGauges, EventMetrics
 from workmem_dist.monitor.replay import STEP_STATUS_AFTER, TASK_STATUS_AFTER
+from workmem_dist.runtime.concurrency import first_of
 from workmem_dist.store.events import task_event_pages
 
 STATIC = Path(__file__).with_name("static")

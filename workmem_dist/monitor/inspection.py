@@ -4,16 +4,16 @@ from typing import Any
 
 import msgspec
 
-from workmem_dist.client import reports
-from workmem_dist.client.background import Background
-from workmem_dist.client.material import Standpoint
-from workmem_dist.client.reasons import step_reasons, task_reasons, with_ended_backoffs
-from workmem_dist.client.refs import Refs
 from workmem_dist.client.task import Task
+from workmem_dist.diagnostics import snapshots
+from workmem_dist.diagnostics.reasons import step_reasons, task_reasons, with_ended_backoffs
 from workmem_dist.errors import NotFound
 from workmem_dist.model.bulky import brief, bulky_of
 from workmem_dist.model.shape import one_line
 from workmem_dist.model.stored import NoteRow
+from workmem_dist.retrieval.background import Background
+from workmem_dist.retrieval.inputs import Standpoint
+from workmem_dist.retrieval.refs import Refs
 from workmem_dist.store.context_log import read_contexts
 from workmem_dist.store.task_store import parse_note, parse_spec, parse_step
 
@@ -35,7 +35,7 @@ async def plan(task: Task) -> list[dict[str, Any]]:
     store = await task._store()
     _, (rows, specs) = await store.hashes("steps", "specs")
     found = []
-    for step_id in reports.in_plan_order(rows):
+    for step_id in snapshots.in_plan_order(rows):
         if step_id in specs:  # Else it is being added right now.
             spec = parse_spec(await store.unpack(specs[step_id]))
             found.append(
@@ -48,7 +48,7 @@ async def present(task: Task) -> dict[str, Any]:
     """What events do not tell: the task's settings, and why it and its steps wait."""
     store = await task._store()
     state, (rows, constraints, fields) = await store.hashes("steps", "constraints", "task")
-    steps, roster = reports.in_plan_order(rows), await store.namespace.roster()
+    steps, roster = snapshots.in_plan_order(rows), await store.namespace.roster()
     return {
         "now": await store.namespace.now(store.keys.partition),
         "goal": await store.value(fields["goal"]),

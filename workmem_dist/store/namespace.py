@@ -10,7 +10,7 @@ import msgspec
 from workmem_dist.errors import Conflict, InvalidValue, LeaseLost, NotFound, WorkmemError
 from workmem_dist.model.stored import Presence
 from workmem_dist.store.keys import CLUSTER_PARTITIONS, FORMAT, Keys, Partition, TaskKeys
-from workmem_dist.store.server import Server
+from workmem_dist.store.transport.server import Server
 
 PAGE = 500
 

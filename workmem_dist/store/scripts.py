@@ -28,7 +28,7 @@ def load(name: str, *, shebang: bool) -> Script:
         included.add(match[1])
         return _INCLUDE.sub(expand, _read(f"lib/{match[1]}"))
 
-    flags, _, body = _read(name).partition("\n")
+    flags, _, body = _read(f"long_term/{name}" if name.startswith("long_term") else name).partition("\n")
     body = _INCLUDE.sub(expand, body)
     body = body.replace("PARTITION_KEYS", _key_table(PARTITION_KEYS, "")).replace(
         "PARTITION_KEY_COUNT", str(len(PARTITION_KEYS))

@@ -7,8 +7,8 @@ from redis.asyncio.connection import AbstractConnection
 from redis.exceptions import RedisError
 
 from workmem_dist.store.namespace import Namespace
-from workmem_dist.store.routing import exchange
-from workmem_dist.store.server import REPLY_SECONDS
+from workmem_dist.store.transport.routing import exchange
+from workmem_dist.store.transport.server import REPLY_SECONDS
 
 RESUBSCRIBE_SECONDS = 1
 # How long a subscription may be quiet before it is probed: less where the server may be replaced without a word.

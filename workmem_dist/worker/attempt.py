@@ -6,11 +6,11 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from typing import Any, Protocol
 
-from workmem_dist.client import tracing
 from workmem_dist.client.claim import Claim
-from workmem_dist.client.log_context import working_on
-from workmem_dist.client.services import Services
 from workmem_dist.errors import Conflict, LeaseLost, NotFound, Retry
+from workmem_dist.runtime import tracing
+from workmem_dist.runtime.log_context import working_on
+from workmem_dist.runtime.services import Services
 from workmem_dist.store.advance import Grant, Report
 from workmem_dist.worker.desk import Desk
 

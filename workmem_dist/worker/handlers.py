@@ -7,8 +7,8 @@ from typing import Any
 
 from workmem_dist import sync
 from workmem_dist.client.claim import Claim
-from workmem_dist.client.waiting import in_thread
 from workmem_dist.errors import PermanentError
+from workmem_dist.runtime.concurrency import in_thread
 from workmem_dist.worker.attempt import Handler
 
 

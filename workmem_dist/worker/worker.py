@@ -8,10 +8,10 @@ from typing import Any
 
 import anyio
 
-from workmem_dist.client.services import Services
-from workmem_dist.client.waiting import CLEANUP_SECONDS, first_of, in_background, outlast, stop_tasks, wait_for
 from workmem_dist.errors import NotFound
 from workmem_dist.model.stored import Presence
+from workmem_dist.runtime.concurrency import CLEANUP_SECONDS, first_of, in_background, outlast, stop_tasks, wait_for
+from workmem_dist.runtime.services import Services
 from workmem_dist.store.advance import MAX_BATCH, Advancer, Claimant, Grant
 from workmem_dist.store.signals import listen
 from workmem_dist.store.task_store import TaskStore

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import msgspec
 
-from workmem_dist.client.background import Background
 from workmem_dist.context.material import Line, Material, Neighbour, Note, Value
 from workmem_dist.errors import NotFound
 from workmem_dist.model.bulky import BULKY_CHARACTERS, bulky_of
 from workmem_dist.model.shape import describe
 from workmem_dist.model.stored import Digest, FactRow, NoteRow, SpecRow
 from workmem_dist.model.values import as_text, decode
+from workmem_dist.retrieval.background import Background
 from workmem_dist.store.namespace import pairs
 from workmem_dist.store.task_store import Read, TaskStore, links_under, parse_note, parse_spec, parse_step, parse_task
 

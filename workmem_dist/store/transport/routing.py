@@ -10,7 +10,7 @@ from redis import exceptions
 from redis.asyncio.connection import AbstractConnection
 from redis.crc import key_slot
 
-from workmem_dist.store.address import Address, Endpoint
+from workmem_dist.store.transport.address import Address, Endpoint
 
 ASK_SECONDS = 2
 # A demoted primary that is cut off from the Sentinels keeps answering, so clients must ask them again unprompted.

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
-from workmem_dist.client.keeper import LeaseKeeper
-from workmem_dist.client.waiting import Endings, outlast
 from workmem_dist.context.tokens import Tokenizer
 from workmem_dist.errors import InvalidValue
 from workmem_dist.longterm.protocol import DEFAULT_SCOPE, LongTermStore
 from workmem_dist.model.names import check_count, check_name, check_text
 from workmem_dist.model.records import Record
+from workmem_dist.runtime.concurrency import Endings, outlast
+from workmem_dist.runtime.heartbeats import LeaseKeeper
 from workmem_dist.store.context_log import ContextLog
 from workmem_dist.store.namespace import Namespace
 from workmem_dist.store.task_store import TaskStore

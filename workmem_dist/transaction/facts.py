@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 
-from workmem_dist.client.corrections import RESULT
 from workmem_dist.client.hindsight import Hindsight
-from workmem_dist.client.staging import StagedFact
 from workmem_dist.model.names import check_name
 from workmem_dist.model.stored import FactRow, Write
 from workmem_dist.store.task_store import TaskStore
+from workmem_dist.transaction.corrections import RESULT
+from workmem_dist.transaction.staged_fact import StagedFact
 
 
 class StagedFacts:

@@ -16,9 +16,9 @@ from redis.asyncio.connection import AbstractConnection
 
 from workmem_dist.errors import Unavailable, WorkmemError
 from workmem_dist.store import scripts
-from workmem_dist.store.address import Address, Endpoint
-from workmem_dist.store.replication import Replication, Unreplicated
-from workmem_dist.store.routing import Routes, exchange, is_transient
+from workmem_dist.store.transport.address import Address, Endpoint
+from workmem_dist.store.transport.replication import Replication, Unreplicated
+from workmem_dist.store.transport.routing import Routes, exchange, is_transient
 
 REPLY_SECONDS = 5
 PATIENCE_SECONDS = 15

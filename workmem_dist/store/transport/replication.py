@@ -8,8 +8,8 @@ from redis import exceptions
 from redis.asyncio.connection import AbstractConnection
 
 from workmem_dist.errors import Unavailable
-from workmem_dist.store.address import Endpoint
-from workmem_dist.store.routing import Routes, exchange, is_transient
+from workmem_dist.store.transport.address import Endpoint
+from workmem_dist.store.transport.routing import Routes, exchange, is_transient
 
 CENSUS_SECONDS = 2
 BLIND_CENSUS_SECONDS, BLIND_WAIT = 30, 50

@@ -6,14 +6,14 @@ from contextlib import suppress
 import anyio
 from msgspec import Struct
 
-from workmem_dist.client.reasons import unserved_roles, with_ended_backoffs
-from workmem_dist.client.services import Services
 from workmem_dist.context.tokens import count_bytes
+from workmem_dist.diagnostics.reasons import unserved_roles, with_ended_backoffs
 from workmem_dist.errors import NotFound, WorkmemError
 from workmem_dist.longterm.protocol import DEFAULT_SCOPE
 from workmem_dist.model.plan import listed
-from workmem_dist.store.health import describe_primaries
+from workmem_dist.runtime.services import Services
 from workmem_dist.store.task_store import TaskStore
+from workmem_dist.store.transport.health import describe_primaries
 
 NEARLY_FULL = 0.9
 NOT_TOLD = "the server does not say (INFO and CONFIG are forbidden); check it yourself"

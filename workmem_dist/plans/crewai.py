@@ -7,8 +7,8 @@ from typing import Any
 
 from workmem_dist.errors import InvalidPlan
 from workmem_dist.model.plan import Step, listed
-from workmem_dist.model.plan_fields import Reader, field_name
-from workmem_dist.model.plan_text import Node
+from workmem_dist.plans.fields import Reader, field_name
+from workmem_dist.plans.text import Node
 
 # Each task may depend on all before it, so the plan grows with the square of this.
 MAX_TASKS = 1000

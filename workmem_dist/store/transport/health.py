@@ -6,9 +6,9 @@ from contextlib import suppress
 from redis.exceptions import RedisError
 
 from workmem_dist.errors import Unavailable
-from workmem_dist.store.address import Endpoint
-from workmem_dist.store.routing import ask
-from workmem_dist.store.server import Server
+from workmem_dist.store.transport.address import Endpoint
+from workmem_dist.store.transport.routing import ask
+from workmem_dist.store.transport.server import Server
 
 
 async def describe_primaries(server: Server, section: str = "default") -> dict[str, dict[str, str]]:

@@ -4,12 +4,12 @@ from collections.abc import Awaitable, Callable, Iterable
 
 import msgspec
 
-from workmem_dist.client.background import Background
-from workmem_dist.client.material import Standpoint
 from workmem_dist.errors import NotFound
 from workmem_dist.model.bulky import glimpse
 from workmem_dist.model.stored import Digest, FactRow
 from workmem_dist.model.values import as_text, encode
+from workmem_dist.retrieval.background import Background
+from workmem_dist.retrieval.inputs import Standpoint
 from workmem_dist.store.task_store import TaskStore, pages, parse_note, parse_step, parse_task
 
 GLIMPSE = 80

@@ -8,8 +8,8 @@ from typing import Any
 
 from workmem_dist.errors import InvalidPlan
 from workmem_dist.model.plan import MAX_STEPS, Step, check_plan, listed
-from workmem_dist.model.plan_text import Node
 from workmem_dist.model.values import MAX_DEPTH, decode
+from workmem_dist.plans.text import Node
 
 Readers = Mapping[str, Callable[[Node], Any]]
 

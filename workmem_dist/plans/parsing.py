@@ -5,13 +5,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from workmem_dist.errors import InvalidPlan, InvalidValue
-from workmem_dist.model.crewai_plans import is_crewai, read_crewai
 from workmem_dist.model.names import check_names
 from workmem_dist.model.plan import Step, check_plan, listed
-from workmem_dist.model.plan_fields import Reader, Readers, field_name
-from workmem_dist.model.plan_replies import read_reply
-from workmem_dist.model.plan_text import Node, read_json
 from workmem_dist.model.values import MAX_BYTES, encode
+from workmem_dist.plans.crewai import is_crewai, read_crewai
+from workmem_dist.plans.fields import Reader, Readers, field_name
+from workmem_dist.plans.replies import read_reply
+from workmem_dist.plans.text import Node, read_json
 
 _POLICY = ("retries", "timeout", "priority", "allow_failure", "promote")
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from workmem_dist.errors import InvalidPlan
-from workmem_dist.model.plan_text import Node, read_json, read_yaml
+from workmem_dist.plans.text import Node, read_json, read_yaml
 
 _FENCE = re.compile(r"^([ \t]*+)(`{3,}+|~{3,}+)[ \t]*+(\w*+)[^`\n]*+$", re.MULTILINE)
 _LANGUAGES = ("", "json", "jsonc", "json5", "yaml", "yml")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from workmem_dist.client.reasons import step_reasons, task_reasons, with_ended_backoffs
+from workmem_dist.diagnostics.reasons import step_reasons, task_reasons, with_ended_backoffs
 from workmem_dist.model.records import Member, Outcome, Snapshot, StepState, TaskSummary
 from workmem_dist.model.stored import Presence, StepRow, TaskRow, moment
 from workmem_dist.store.namespace import PAGE

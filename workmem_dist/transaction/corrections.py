@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from workmem_dist.client.replanning import settled_state
 from workmem_dist.model.records import Correction
 from workmem_dist.model.stored import Entry, Write
 from workmem_dist.store.task_store import TaskStore, links_under, pages
+from workmem_dist.transaction.plan_edits import settled_state
 
 RESULT = "\x01"  # As in lua/lib/traces.lua.
 NEVER = 10**12

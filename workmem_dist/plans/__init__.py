@@ -1,0 +1,1 @@
+"""Reads plans: from files, from models' replies and from CrewAI's tasks.yaml."""

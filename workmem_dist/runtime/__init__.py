@@ -1,0 +1,1 @@
+"""What one connection shares among its handles, workers and coordinators."""

@@ -1,0 +1,1 @@
+"""Connections to Redis: addresses, routing, retries and replication."""
