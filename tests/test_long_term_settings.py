@@ -74,7 +74,7 @@ def test_an_unknown_setting_is_refused_without_its_password(setting):
 
 @pytest.mark.parametrize(
     ("change", "cause"),
-    [("user_version = 2", "schema version 2"), ("application_id = 0", "another program"), (None, "not a database")],
+    [("user_version = 3", "schema version 3"), ("application_id = 0", "another program"), (None, "not a database")],
 )
 async def test_a_file_that_is_not_this_store_is_left_alone(tmp_path, change, cause):
     store, path = store_in_process(), tmp_path / ".workmem/long-term.db"

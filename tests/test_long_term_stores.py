@@ -300,7 +300,7 @@ async def test_an_export_is_whole_and_oldest_first_and_imports_equal(store_of, n
 
 
 @pytest.mark.parametrize("keys", [[None], ["plan", "large"]])
-async def test_forgetting_leaves_only_promotion_ids_in_redis(url, namespace, keys):
+async def test_forgetting_leaves_only_digests_in_redis(url, namespace, keys):
     server = Server(parse_address(url))
     await server.open()
     store = open_store("redis", server, Keys(namespace, 1), namespace)
@@ -312,7 +312,7 @@ async def test_forgetting_leaves_only_promotion_ids_in_redis(url, namespace, key
     await store.add(promoted, FIRST)
     left = await server.call("", "KEYS", f"workmem:{namespace}:*")
     lasting = [key for key in left if await server.call("", "TTL", key) < 0]
-    assert lasting == [Keys(namespace, 1).long_term("acme") + "ids"]
+    assert sorted(key.rpartition(":")[2] for key in lasting) == ["forgettings", "ids", "promotions"]
     assert all(key.endswith(":receipts") for key in set(left) - set(lasting))
     await server.close()
 

@@ -122,8 +122,8 @@ async def add_plan(store):
 
 async def test_another_schema_version_is_left_alone(bind, database):
     await add(bind(), plan="gold")
-    sql(database, "UPDATE workmem.schema_version SET version = 2")
-    with pytest.raises(Unavailable, match="schema version 2"):
+    sql(database, "UPDATE workmem.schema_version SET version = 3")
+    with pytest.raises(Unavailable, match="schema version 3"):
         await add(bind(), plan="silver")
     assert sql(database, "SELECT count(*) FROM workmem.records") == [(1,)]
 

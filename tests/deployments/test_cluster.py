@@ -11,6 +11,8 @@ from traffic import CHAIN, NAMESPACE, PATIENCE, counting_crew, crew_at, run_a_ta
 
 from workmem_dist import Crew, Step, Unavailable, connect
 from workmem_dist.store.keys import CLUSTER_PARTITIONS, Keys
+from workmem_dist.store.long_term.entry import digest
+from workmem_dist.store.long_term.keys import scope_prefix
 from workmem_dist.worker.worker import VERIFY_SECONDS
 
 pytestmark = pytest.mark.anyio
@@ -69,10 +71,10 @@ async def test_no_script_stops_halfway_in_a_slot_that_has_begun_to_move(cluster,
         await task.wait(timeout=PATIENCE)
         await task.redo("a")
         await task.wait(timeout=PATIENCE)
-        cluster.begin_to_move_slot_of(KEYS.long_term("full"))
+        cluster.begin_to_move_slot_of(scope_prefix(KEYS.prefix, digest("full")))
         with pytest.raises(Unavailable, match="slot is moving"):
             await memory.forget(scope="full", key="a")
-        await to_thread(cluster.move_slot_of, KEYS.long_term("full"))
+        await to_thread(cluster.move_slot_of, scope_prefix(KEYS.prefix, digest("full")))
         assert await memory.forget(scope="full", key="a") == 2
 
 

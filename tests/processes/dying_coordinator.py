@@ -11,6 +11,7 @@ from workmem_dist.client.session import Session
 from workmem_dist.coordinator import coordinator
 from workmem_dist.longterm import sqlite_store
 from workmem_dist.longterm.redis_store import RedisStore
+from workmem_dist.store.long_term.scope import Scope
 from workmem_dist.store.task_store import TaskStore
 
 
@@ -45,7 +46,7 @@ if __name__ == "__main__":
         case "before the add":
             die_at(store, "add")
         case "inside the add":
-            die_at(*((RedisStore, "_add") if on_redis else (sqlite_store, "_insert")), call=3, after=True)
+            die_at(*((Scope, "add") if on_redis else (sqlite_store, "_insert")), call=3, after=True)
         case "between batches":
             die_at(store, "add", call=2)
         case "after the add":

@@ -1,36 +1,17 @@
-"""A record in the form that every store keeps."""
+"""From records to the entries that stores keep, and back."""
 
-import hashlib
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
 from workmem_dist.longterm.protocol import Origin
 from workmem_dist.model.records import Record
-from workmem_dist.model.terms import record_terms
-from workmem_dist.model.values import clean_text, decode, encode
+from workmem_dist.model.values import decode, encode
+from workmem_dist.store.long_term.entry import Entry, digest, terms_of
 
 _EARLIEST = datetime.min.replace(tzinfo=UTC)
-
-
-class Entry(NamedTuple):
-    """`id`, `key`, `handle` and `value` are digests, so that what outlives an erased record tells nothing of it.
-
-    `handle` is empty for a record that no task promoted.
-    `at` counts microseconds. `body` is the record itself: a line of JSON without the value, then the value's.
-    """
-
-    id: str
-    scope: str
-    key: str
-    handle: str
-    epoch: int
-    at: int
-    value: str
-    terms: list[str]
-    body: str
 
 
 def to_entries(records: Mapping[str, Record], origin: Origin | None) -> list[Entry]:
@@ -43,15 +24,12 @@ def to_records(bodies: list[str]) -> list[Record]:
     return [msgspec.structs.replace(decode(heading, Record), value=decode(value)) for heading, value in lines]
 
 
-def digest(text: str) -> str:
-    return hashlib.blake2b(clean_text(text).encode(), digest_size=16).hexdigest()
-
-
 def _to_entry(id: str, record: Record, origin: Origin | None) -> Entry:
     handle, epoch = (digest(origin.handle), origin.epoch) if origin else ("", 0)
     value = encode(record.value)
     at = record.at.astimezone(UTC)
     heading = encode(msgspec.structs.asdict(record) | {"value": None, "at": at}, "record")
+    body = f"{heading}\n{value}"
     return Entry(
         id=digest(f"{handle} {epoch} {id}"),
         scope=record.scope,
@@ -60,8 +38,8 @@ def _to_entry(id: str, record: Record, origin: Origin | None) -> Entry:
         epoch=epoch,
         at=(at - _EARLIEST) // timedelta(microseconds=1),
         value=digest(encode(_with_sorted_keys(decode(value))) if value[0] in "[{" else value),
-        terms=record_terms(record.key, value, record.goal),
-        body=f"{heading}\n{value}",
+        terms=terms_of(body),
+        body=body,
     )
 
 

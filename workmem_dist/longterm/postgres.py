@@ -1,12 +1,12 @@
 """Long-term memory in PostgreSQL, which any number of namespaces and processes may share."""
 
 from collections import defaultdict
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 
 from anyio import to_thread
 
 from workmem_dist.errors import InvalidValue
-from workmem_dist.longterm.entries import digest, to_entries, to_records
+from workmem_dist.longterm.entries import to_entries, to_records
 from workmem_dist.longterm.postgres_database import Database, database_name
 from workmem_dist.longterm.postgres_schema import Db, rows
 from workmem_dist.longterm.postgres_search import best_by_words, to_hits
@@ -17,6 +17,7 @@ from workmem_dist.longterm.ranking import SPARE_HITS, Hit, choose
 from workmem_dist.longterm.strict import search_strictly
 from workmem_dist.model.records import Record
 from workmem_dist.model.terms import query_terms
+from workmem_dist.store.long_term.entry import digest
 
 # Up to 200 records, ending with the one that passes a mebibyte.
 _PAGE = """
@@ -102,13 +103,17 @@ class _WordStore:
                 for record in to_records([body for *_, body in page]):
                     yield record
 
+    async def migrate(self, progress: Callable[[str], None]) -> None:
+        """Brings the whole database to the current format. Every other call does so first."""
+        await self._database.migrate(progress)
+
     async def close(self) -> None:
         await self._database.close()
 
     async def _scope_ids(self, scopes: Sequence[str] | None) -> list[int]:
         """None asks for all of the namespace's."""
         named, names = ("", []) if scopes is None else ("AND name = ANY(%s)", [[digest(scope) for scope in scopes]])
-        select = f"SELECT id FROM workmem.scopes WHERE namespace = %s {named} ORDER BY id"
+        select = f"SELECT id FROM workmem.scopes WHERE owner = %s {named} ORDER BY id"
         async with self._database.transaction(read_only=True) as db:
             return [id for (id,) in await rows(db, select, [self._namespace, *names])]
 

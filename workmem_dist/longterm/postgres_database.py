@@ -1,7 +1,7 @@
 """Transactions on PostgreSQL: each is bounded in time, and fails as `Unavailable` with the cause and no password."""
 
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import Any
 from urllib.parse import quote
@@ -12,7 +12,8 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from psycopg.pq import TransactionStatus
 
 from workmem_dist.errors import InvalidValue, Unavailable
-from workmem_dist.longterm.postgres_schema import Db, make_tables
+from workmem_dist.longterm.postgres_migration import migrate_some
+from workmem_dist.longterm.postgres_schema import Db
 
 TIMEOUT_SECONDS = 30
 _CONNECTIONS = 4
@@ -61,12 +62,18 @@ class Database:
 
     @asynccontextmanager
     async def transaction(self, *, read_only: bool = False) -> AsyncIterator[Db]:
-        if not self._has_tables:
-            async with self._transaction(_WRITE) as db:
-                await make_tables(db)
-            self._has_tables = True
+        await self.migrate(lambda _: None)
         async with self._transaction(_READ if read_only else _WRITE) as db:
             yield db
+
+    async def migrate(self, progress: Callable[[str], None]) -> None:
+        while not self._has_tables:
+            async with self._transaction(_WRITE) as db:
+                report = await migrate_some(db)
+            if report:
+                progress(f"long-term memory: {report}")
+            else:
+                self._has_tables = True
 
     async def close(self) -> None:
         while self._idle:

@@ -6,15 +6,24 @@ import psycopg
 
 Db = psycopg.AsyncConnection[tuple[Any, ...]]
 
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 2
 _LOCK = int.from_bytes(b"workmem")
+TOMBSTONE_TABLES = """
+    -- Each promotion's digest, with how often its key and its scope had been forgotten when it first came.
+    CREATE TABLE workmem.promotions (
+        scope bigint, digest text, forgettings bigint NOT NULL, PRIMARY KEY (scope, digest)
+    );
+    -- The empty key stands for the whole scope.
+    CREATE TABLE workmem.forgettings (scope bigint, key text, times bigint NOT NULL, PRIMARY KEY (scope, key))
+"""
 _TABLES = f"""
     CREATE SCHEMA IF NOT EXISTS workmem;
     CREATE TABLE workmem.schema_version AS SELECT {SCHEMA_VERSION} AS version;
-    -- Writers of a scope take turns by locking its row. `name` is a digest. `records` and `terms` are totals.
+    -- Writers of a scope take turns by locking its row.
+    -- `owner` is its namespace, and `name` a digest. `records` and `terms` are totals.
     CREATE TABLE workmem.scopes (
-        id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, namespace text NOT NULL, name text NOT NULL,
-        records bigint NOT NULL DEFAULT 0, terms bigint NOT NULL DEFAULT 0, UNIQUE (namespace, name)
+        id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, owner text NOT NULL, name text NOT NULL,
+        records bigint NOT NULL DEFAULT 0, terms bigint NOT NULL DEFAULT 0, UNIQUE (owner, name)
     );
     -- Each lexeme of `search` starts with its scope's id, so a search meets no other scope.
     CREATE TABLE workmem.records (
@@ -34,6 +43,7 @@ _TABLES = f"""
     CREATE INDEX ON workmem.ids (number);
     -- The lowest epoch of each handle that may still add.
     CREATE TABLE workmem.fences (scope bigint, handle text, epoch bigint NOT NULL, PRIMARY KEY (scope, handle));
+    {TOMBSTONE_TABLES};
     CREATE TABLE workmem.unembedded (
         number bigint PRIMARY KEY REFERENCES workmem.records ON DELETE CASCADE, scope bigint NOT NULL
     );
@@ -58,18 +68,20 @@ async def rows(db: Db, statement: str, values: Any = None) -> list[tuple[Any, ..
     return await (await db.execute(statement, values)).fetchall()
 
 
-async def make_tables(db: Db) -> None:
+async def make_tables(db: Db) -> int:
+    """Returns the version of the tables, which may have been there before."""
     if (encoding := db.info.parameter_status("server_encoding")) != "UTF8":
         raise psycopg.DatabaseError(f"the database's encoding is {encoding}, and must be UTF8")
-    if await _must_make(db, "schema_version"):
+    if await lacks_table(db, "schema_version"):
         await db.execute(_TABLES)
     [(version,)] = await rows(db, "SELECT max(version) FROM workmem.schema_version")
-    if version != SCHEMA_VERSION:
+    if not 1 <= version <= SCHEMA_VERSION:
         raise psycopg.DatabaseError(f"it has schema version {version}, and this code reads {SCHEMA_VERSION}")
+    return int(version)
 
 
 async def make_vector_tables(db: Db) -> None:
-    if await _must_make(db, "embeddings"):
+    if await lacks_table(db, "embeddings"):
         try:
             await db.execute("CREATE EXTENSION IF NOT EXISTS vector")
         except (psycopg.NotSupportedError, psycopg.ProgrammingError, psycopg.errors.UndefinedFile) as error:
@@ -79,7 +91,7 @@ async def make_vector_tables(db: Db) -> None:
         await db.execute(f"{FIND_PGVECTOR}; {_VECTOR_TABLES}")
 
 
-async def _must_make(db: Db, table: str) -> bool:
+async def lacks_table(db: Db, table: str) -> bool:
     """Of racing processes, one makes the table while the others wait here for its commit."""
     await db.execute("SELECT pg_advisory_xact_lock(%s)", [_LOCK])
     return not await rows(db, "SELECT FROM pg_tables WHERE schemaname = 'workmem' AND tablename = %s", [table])

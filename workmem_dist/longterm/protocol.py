@@ -40,8 +40,8 @@ class LongTermStore(Protocol):
     async def forget(self, scope: str, key: str | None = None) -> int:
         """Erase every version of a key, or the whole scope, index included. Returns how many records went.
 
-        Ids added with an origin stay taken, so a repeated promotion brings nothing back.
-        Ids added without one are freed, so a backup can be imported again.
+        Ids added with an origin stay taken, and a handle cannot add the same key and value again in any epoch.
+        Ids added without an origin are freed, so a backup can be imported again.
         """
 
     def export(self, scope: str | None = None) -> AsyncIterator[Record]:

@@ -1,0 +1,1 @@
+"""From the formats of earlier releases to the current one."""
