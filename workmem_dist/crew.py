@@ -10,7 +10,9 @@ from typing import Any, TypeVar
 import anyio
 from anyio.from_thread import start_blocking_portal
 
-from workmem_dist.client.memory import Memory, check_lease, connect
+from workmem_dist.client.memory import Memory, check_lease, services_of
+from workmem_dist.client.connecting import connect
+from workmem_dist.store.tasks import TaskStore
 from workmem_dist.client.task import Task
 from workmem_dist.coordinator.compaction import Summarize
 from workmem_dist.coordinator.coordinator import Coordinator
@@ -80,20 +82,20 @@ class Crew:
         url = url or os.environ.get("WORKMEM_URL") or "memory://"
         check_count(concurrency, "concurrency", 1)
         async with connect(url, namespace=namespace, long_term=long_term, tokenizer=tokenizer) as memory:
-            private = memory._services.namespace.server.address.in_process
+            private = services_of(memory).namespace.server.address.in_process
             if private:
                 steps = check_plan(steps, self.roles)
                 if not steps or options.get("keep_open"):
                     raise InvalidPlan("a task with no steps or keep_open=True waits for finish(), so run would hang")
             task = await memory.create_task(goal, steps, **options)
-            store = await task._store()
+            store = await TaskStore.find(services_of(memory).namespace, task.id)
             claimant = Claimant(
                 new_holder_id(), self.roles, check_lease(10), isolates=True, confined_to=store.keys.handle
             )
-            await store.write("control", action="host", host=claimant.holder)
+            await store.set_host(claimant.holder)
             work = self._work(memory, claimant, concurrency, coordinate=True, stop=asyncio.Event(), grace=0)
             watchers = [_then_idle(watch(task))] if watch else []
-            watchers += [raise_when_stalled(task, self.roles)] if private else []
+            watchers += [raise_when_stalled(store, self.roles)] if private else []
             outcome: Outcome = await first_of(task.wait(), work, *watchers)
             return outcome
 
@@ -120,7 +122,7 @@ class Crew:
         claimant = Claimant(new_holder_id(), served, check_lease(lease), isolates=True)
         slots = check_count(concurrency, "concurrency", 1)
         # In a task of its own, where an anyio scope cannot cancel the lifespan's clean-up again.
-        await memory._services.run_until_closed(
+        await services_of(memory).run_until_closed(
             self._work(memory, claimant, slots, coordinate, stop or asyncio.Event(), grace)
         )
 
@@ -131,7 +133,7 @@ class Crew:
         try:
             deps = await self._enter_lifespan(stack)
             handlers = {role: as_handler(self._agents[role]) for role in claimant.roles}
-            worker = Worker(memory._services, claimant, handlers, deps, concurrency)
+            worker = Worker(services_of(memory), claimant, handlers, deps, concurrency)
             coordinators = [Coordinator(memory, summarize=self.summarize).run()] if coordinate else []
             await first_of(worker.run(stop, grace), *coordinators)
         finally:

@@ -8,7 +8,7 @@ from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, cast
 
 from anyio.from_thread import start_blocking_portal
 
-from workmem_dist.client import claim, memory, session, task, view
+from workmem_dist.client import claim, connecting, memory, session, task, view
 from workmem_dist.longterm.protocol import LongTermSetting
 from workmem_dist.model.plan import Step
 from workmem_dist.runtime.concurrency import in_thread
@@ -214,6 +214,6 @@ def connect(
     tokenizer: str | Callable[[str], int] | None = None,
 ) -> Iterator[Memory]:
     """Opens a namespace. The defaults come from WORKMEM_URL, WORKMEM_NAMESPACE and WORKMEM_LONG_TERM."""
-    opening = memory.connect(url, namespace=namespace, long_term=long_term, tokenizer=tokenizer)
+    opening = connecting.connect(url, namespace=namespace, long_term=long_term, tokenizer=tokenizer)
     with start_blocking_portal() as portal, portal.wrap_async_context_manager(opening) as opened:
         yield Memory(opened, portal)

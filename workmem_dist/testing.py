@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from workmem_dist.client.memory import connect
+from workmem_dist.client.connecting import connect
+from workmem_dist.client.memory import services_of
 from workmem_dist.crew import run_to_end
 from workmem_dist.model.plan import Step
-from workmem_dist.store.task_store import parse_note, step_of
+from workmem_dist.store.tasks import TaskStore
 from workmem_dist.store.transport.address import forget_in_process
-from workmem_dist.transaction.plan_edits import settled_state
 from workmem_dist.worker.handlers import as_handler
 
 __all__ = ["AgentRun", "Note", "run_agent"]
@@ -56,17 +56,15 @@ def run_agent(
             assert claim
             claim.deps = deps
             await claim.complete(await as_handler(fn)(claim))
-            store = await task._store()
-            await settled_state(store)
-            snapshot = await task.snapshot()
-            _, (rows,) = await store.hashes("notes")
+            store = await TaskStore.find(services_of(memory).namespace, task.id)
+            state, snapshot, load = await store.settled_state(), await task.snapshot(), store.values.load
             notes = [
-                Note(await store.value(note.text), note.kind, note.name, await store.value(note.args or "null"))
-                for note in (parse_note(rows[number]) for number in sorted(rows, key=int))
+                Note(await load(note.text), note.kind, note.name, await load(note.args or "null"))
+                for note in (await store.notes.get(range(1, state.notes + 1))).values()
             ]
-            specs = await store.specs(await store.links("added", step.id))
+            specs = await store.steps.specs(await store.steps.added_by(step.id))
             added = [
-                step_of(name, specs[name], await store.value(specs[name].input))
+                specs[name].as_step(name, await load(specs[name].input))
                 for name in snapshot.steps
                 if name in specs
             ]

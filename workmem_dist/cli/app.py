@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from workmem_dist.cli import control, dashboard, dev_server, doctor, long_term, look, mcp, plans, serve, steer, watch
+from workmem_dist.cli import control, dashboard, dev_server, doctor, long_term, look, mcp, migrate, plans, serve, steer, watch
 from workmem_dist.cli.terminal import describe, say, show_logs
 
 app = typer.Typer(
@@ -39,6 +39,7 @@ for command in (
     long_term.export,
     long_term.import_,
     doctor.doctor,
+    migrate.migrate,
     dev_server.dev_server,
 ):
     app.command(command.__name__.rstrip("_").replace("_", "-"))(command)

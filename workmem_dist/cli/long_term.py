@@ -15,7 +15,7 @@ from workmem_dist.cli.options import AsJson, Namespace, Url, with_memory
 from workmem_dist.cli.record_files import checked_records, to_line, written_whole
 from workmem_dist.cli.signals import until_signal
 from workmem_dist.cli.terminal import clock, say, show, show_json
-from workmem_dist.client.memory import connect_unbound
+from workmem_dist.client.connecting import connect_unbound
 from workmem_dist.model.values import encode
 from workmem_dist.runtime.services import MAX_RECALL
 

@@ -1,4 +1,4 @@
-"""`connect`, and the `Memory` that it gives: one namespace's tasks and long-term records."""
+"""The `Memory` that `connect` gives: one namespace's tasks and long-term records."""
 
 import asyncio
 import os
@@ -11,45 +11,47 @@ from typing import Any
 import anyio
 
 from workmem_dist.client.claim import Claim
-from workmem_dist.client.own_loop import OwnLoop
-from workmem_dist.client.session import MAX_TURNS, Session
-from workmem_dist.client.spending import check_tokens
+from workmem_dist.client.single_claims import SingleClaims
+from workmem_dist.client.session import Session
+from workmem_dist.store.sessions import MAX_TURNS, SessionStore
+from workmem_dist.store.schema.rows import DEFAULT_SCOPE, TaskRow
+from workmem_dist.store.namespace import pages
+from workmem_dist.model.names import check_tokens
 from workmem_dist.client.task import Task
 from workmem_dist.context.tokens import Tokenizer
 from workmem_dist.diagnostics import snapshots
-from workmem_dist.errors import InvalidValue, NotFound
+from workmem_dist.errors import InvalidValue, NotFound, TaskFailed
 from workmem_dist.longterm import open_store, store_name
 from workmem_dist.longterm.importing import import_records
-from workmem_dist.longterm.protocol import DEFAULT_SCOPE, LongTermSetting
+from workmem_dist.longterm.protocol import LongTermSetting
 from workmem_dist.model.names import check_count, check_name, check_names, check_namespace, check_text, milliseconds
 from workmem_dist.model.plan import Step, check_plan, listed
 from workmem_dist.model.records import TASK_STATUSES, Event, Member, Record, TaskSummary
 from workmem_dist.model.values import decode, encode
 from workmem_dist.runtime import tracing
-from workmem_dist.runtime.concurrency import Endings
+from workmem_dist.runtime.concurrency import shielded
 from workmem_dist.runtime.heartbeats import LeaseKeeper
 from workmem_dist.runtime.services import Scope, Services, check_scopes
 from workmem_dist.store.creation import create_task
 from workmem_dist.store.events import monitor_events
-from workmem_dist.store.keys import TaskKeys
+from workmem_dist.store.schema.keys import TaskKeys
 from workmem_dist.store.namespace import Namespace
-from workmem_dist.store.task_store import TaskStore, pages
+from workmem_dist.store.tasks import TaskStore
 from workmem_dist.store.transport.address import parse_address
 from workmem_dist.store.transport.health import refuse_eviction
 from workmem_dist.store.transport.server import Server
 
-DAY = 86_400
 SHORTEST_LEASE = 0.05
 
 
 class Memory:
     """`namespace` is its name, and `label` the server's URL without any password."""
 
-    def __init__(self, services: Services) -> None:
+    def __init__(self, services: Services, claims: SingleClaims) -> None:
         self.namespace = services.namespace.name
         self.label = services.namespace.server.address.label
         self._services = services
-        self._own_loop = OwnLoop(services)
+        self._claims = claims
 
     def __repr__(self) -> str:
         return f"Memory({self.label!r}, namespace={self.namespace!r})"
@@ -75,22 +77,18 @@ class Memory:
             raise InvalidValue(f"facts must be a dict, not {type(facts).__name__}")
         if not isinstance(constraints, Iterable):
             raise InvalidValue(f"constraints must be a list of strings, not {type(constraints).__name__}")
-        settings = {
-            "keep_open": bool(keep_open) or not plan,
-            "retention": milliseconds(DAY if retention is None else retention, "retention"),
-            "retention_if_failed": milliseconds(7 * DAY if retention is None else retention, "retention"),
-            "scopes": check_scopes(scope),
-        }
+        settings = TaskRow(keep_open=bool(keep_open) or not plan, scopes=check_scopes(scope))
+        if retention is not None:
+            settings.retention = settings.retention_if_failed = milliseconds(retention, "retention")
         if session is not None:
-            settings["session"] = check_name(getattr(session, "id", session), "session id")
+            settings.session = check_name(getattr(session, "id", session), "session id")
         if spend_limit is not None:
-            settings["spend_limit"] = check_tokens(spend_limit, "spend_limit")
+            settings.spend_limit = check_tokens(spend_limit, "spend_limit")
         goal, rules = check_text(goal, "goal"), [constraints] if isinstance(constraints, str) else constraints
         rules = [check_text(text, "a constraint") for text in rules]
         facts = {check_name(key, "fact key"): value for key, value in (facts or {}).items()}
         with tracing.creating(task_id, self.namespace) as traceparent:
-            if traceparent:
-                settings["traceparent"] = traceparent
+            settings.traceparent = traceparent
             store = await create_task(self._services.namespace, task_id, goal, plan, rules, facts, settings)
         return Task(self._services, task_id, store)
 
@@ -105,7 +103,7 @@ class Memory:
         namespace = self._services.namespace
 
         async def summarise(keys: TaskKeys) -> TaskSummary | None:
-            with suppress(NotFound):
+            with suppress(NotFound, TaskFailed):
                 return await snapshots.summary(TaskStore(namespace, keys))
             return None
 
@@ -126,7 +124,7 @@ class Memory:
         names = check_names(roles, "role")
         if not names:
             raise InvalidValue("roles must name at least one role")
-        return await self._own_loop.claim(names, milliseconds(wait or 0, "wait") / 1000, check_lease(lease))
+        return await self._claims.claim(names, milliseconds(wait or 0, "wait") / 1000, check_lease(lease))
 
     def events(self, after: str | None = None, *, follow: bool = True) -> AsyncIterator[Event]:
         """Every task's events, from the oldest that the monitor stream holds or after that id.
@@ -140,9 +138,9 @@ class Memory:
 
         Limits that are given hold from the next turn that this handle adds.
         """
-        limits = {} if turns is None else {"turns": check_count(turns, "turns", 1, MAX_TURNS)}
-        limits |= {} if idle is None else {"idle": milliseconds(idle, "idle", 0.001)}
-        return Session(self._services.namespace, check_name(id, "session id"), limits)
+        most = None if turns is None else check_count(turns, "turns", 1, MAX_TURNS)
+        longest = None if idle is None else milliseconds(idle, "idle", 0.001)
+        return Session(SessionStore(self._services.namespace, check_name(id, "session id"), most, longest))
 
     async def remember(self, key: str, value: Any, *, scope: str | None = None) -> None:
         """Stores a standing fact or procedure. A new value is a new dated record, and the same value adds none."""
@@ -171,7 +169,7 @@ class Memory:
             await store.search("reachable", [DEFAULT_SCOPE], 1)
             count = await import_records(store, records)
         finally:
-            await _shielded(store.close)
+            await shielded(store.close)
         await namespace.rebind(store_name(setting, namespace.server))
         return count
 
@@ -188,62 +186,6 @@ def check_lease(lease: float) -> int:
     return milliseconds(lease, "lease", SHORTEST_LEASE)
 
 
-def connect(
-    url: str | None = None,
-    *,
-    namespace: str | None = None,
-    long_term: str | LongTermSetting | None = None,
-    tokenizer: str | Callable[[str], int] | None = None,
-) -> AbstractAsyncContextManager[Memory]:
-    """Opens a namespace. The defaults come from WORKMEM_URL, WORKMEM_NAMESPACE and WORKMEM_LONG_TERM."""
-    return _opened(url, namespace, long_term or os.environ.get("WORKMEM_LONG_TERM") or None, tokenizer, bound=True)
-
-
-def connect_unbound(url: str | None, namespace: str | None) -> AbstractAsyncContextManager[Memory]:
-    """Opens a namespace whatever its long-term store, in order to switch that."""
-    return _opened(url, namespace, None, None, bound=False)
-
-
-def connect_to_examine(url: str | None, namespace: str | None) -> AbstractAsyncContextManager[Memory]:
-    """Opens a namespace even on a server that `connect` would refuse for its eviction policy."""
-    return _opened(url, namespace, os.environ.get("WORKMEM_LONG_TERM") or None, None, bound=True, examining=True)
-
-
-@asynccontextmanager
-async def _opened(
-    url: str | None,
-    namespace: str | None,
-    long_term: str | LongTermSetting | None,
-    tokenizer: str | Callable[[str], int] | None,
-    bound: bool,
-    examining: bool = False,
-) -> AsyncIterator[Memory]:
-    url = url or os.environ.get("WORKMEM_URL")
-    if not url:
-        raise InvalidValue(
-            "no Redis URL: pass one or set WORKMEM_URL, such as redis://localhost:6379 "
-            "(`workmem dev-server` starts a local server)"
-        )
-    name = check_namespace(os.environ.get("WORKMEM_NAMESPACE") or "default" if namespace is None else namespace)
-    server = Server(parse_address(url))
-    async with AsyncExitStack() as stack:
-        stack.push_async_callback(_shielded, server.close)
-        await server.open()
-        if not examining:
-            await refuse_eviction(server)
-        space = Namespace(server, name)
-        store, identity = open_store(long_term, server, space.keys, name), store_name(long_term, server)
-        stack.push_async_callback(_shielded, store.close)
-        services = Services(space, store, identity, Tokenizer(tokenizer), LeaseKeeper(space), Endings(space))
-        await space.agree_on_settings(identity if bound else None)
-        stack.callback(services.keeper.close)
-        stack.push_async_callback(services.endings.close)
-        memory = Memory(services)
-        stack.push_async_callback(memory._own_loop.close)
-        stack.push_async_callback(services.stop_loops)
-        yield memory
-
-
-async def _shielded(close: Callable[[], Awaitable[None]]) -> None:
-    with anyio.CancelScope(shield=True):
-        await close()
+def services_of(memory: Memory) -> Services:
+    """For the packages above this one: workers, coordinators, the monitor and the command line."""
+    return memory._services  # noqa: SLF001

@@ -3,25 +3,25 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, cast
 
-import msgspec
 
 from workmem_dist.context.assembly import assemble
 from workmem_dist.context.paging import page_of
 from workmem_dist.errors import InvalidValue, NotFound
-from workmem_dist.model.bulky import pack
+from workmem_dist.model.bulky import Chunks, pack
 from workmem_dist.model.names import check_count, check_name, check_names, check_text
 from workmem_dist.model.records import Context, Hit, Page, Record, SeenContext
-from workmem_dist.model.stored import FactRow, NoteRow
+from workmem_dist.store.schema.rows import FactRow, NoteRow
+from workmem_dist.store.schema.requests import Credentials
 from workmem_dist.model.values import encode
 from workmem_dist.retrieval.background import Background
-from workmem_dist.retrieval.inputs import Gathering, Request, Standpoint
+from workmem_dist.retrieval.inputs import Gathering, Request, Viewer
 from workmem_dist.retrieval.refs import Refs
 from workmem_dist.retrieval.search import search
-from workmem_dist.retrieval.tools import TOOL_SCHEMAS, call_tool
+from workmem_dist.retrieval.tools import TOOL_SCHEMAS, ToolTarget, call_tool
 from workmem_dist.runtime.services import Scope, Services, check_scopes
-from workmem_dist.store.task_store import TaskStore, parse_step
+from workmem_dist.store.tasks import TaskStore
 
 NOTE_KINDS = ("thought", "tool", "user", "assistant")
 
@@ -33,15 +33,15 @@ class View(ABC):
     async def _store(self) -> TaskStore: ...
 
     @abstractmethod
-    async def _standpoint(self) -> Standpoint: ...
+    async def _viewer(self) -> Viewer: ...
 
     @property
     def _background(self) -> Background:
         return Background(self._services)
 
-    def _credentials(self) -> dict[str, str]:
-        """The step and token that a write is checked against."""
-        return {}
+    def _credentials(self) -> Credentials | None:
+        """What a write is checked against."""
+        return None
 
     async def _will_read(self, refs: Iterable[str]) -> None:  # noqa: B027
         """A claim notes what it relies on, for corrections to find it."""
@@ -53,12 +53,12 @@ class View(ABC):
         """A step's result, as `type` if given. Raises `NotFound` if it has none."""
         store, step_id = await self._store(), check_name(step_id, "step id")
         await self._will_read([f"result:{step_id}"])
-        row, stored = await store.read(("HGET", "steps", step_id), ("HGET", "results", step_id))
+        row, stored = (await store.steps.with_results([step_id])).get(step_id, (None, None))
         if row is None:
             raise NotFound(f"task {store.id!r} has no step {step_id!r}")
         if stored is None:
-            raise NotFound(f"step {step_id!r} has no result: it is {parse_step(row).status}")
-        return await store.value(stored, type)
+            raise NotFound(f"step {step_id!r} has no result: it is {row.status}")
+        return await store.values.load(stored, type)
 
     async def note(
         self,
@@ -74,7 +74,7 @@ class View(ABC):
         if kind not in NOTE_KINDS:
             raise InvalidValue(f"kind must be one of {', '.join(NOTE_KINDS)}, not {kind!r:.60}")
         store, credentials = await self._store(), self._credentials()
-        chunks: dict[str, str] = {}
+        chunks: Chunks = {}
         note = NoteRow(
             kind,
             pack(encode(check_text(text, "a note's text"), "note"), chunks),
@@ -82,11 +82,10 @@ class View(ABC):
             args=None if args is None else pack(encode(args, "args"), chunks),
             call_id=None if call_id is None else check_name(call_id, "call_id"),
             key=None if key is None else check_name(key, "key"),
-            step=credentials.get("step"),
+            step=credentials.step if credentials else None,
         )
-        await store.upload(chunks)
-        reply = await store.write("note", note=msgspec.json.encode(note).decode(), kind=kind, **credentials)
-        return f"note:{reply['number']}"
+        await store.values.upload(chunks, credentials)
+        return f"note:{await store.notes.add(note, credentials)}"
 
     async def context(
         self,
@@ -108,17 +107,17 @@ class View(ABC):
             frozenset(check_names(exclude, "exclude")),
         )
         closing, count = check_text(closing, "closing"), await self._services.tokenizer.counter()
-        store, standpoint = await self._store(), await self._standpoint()
+        store, viewer = await self._store(), await self._viewer()
         await self._will_read(f"result:{name}" for name in request.pin)
-        gathering = Gathering(store, standpoint, request, self._background)
+        gathering = Gathering(store, viewer, request, self._background)
         context, shown, sections = assemble(await gathering.material(), budget, count, closing)
         in_view = set(shown)
         self._saw({key: fact for key, fact in gathering.facts.items() if f"fact:{key}" in in_view})
         versions = {f"fact:{key}": fact.version for key, fact in gathering.facts.items()}
         held = {ref: versions.get(ref) for ref in shown}
         seen = SeenContext(
-            standpoint.step_id,
-            standpoint.attempt,
+            viewer.step_id,
+            viewer.attempt,
             budget,
             context.tokens,
             sections,
@@ -126,7 +125,7 @@ class View(ABC):
             context.omitted,
             context.text,
         )
-        await self._services.contexts.add(store, seen, self._credentials())
+        await store.contexts.add(seen, self._credentials(), self._services.context_bases)
         return context
 
     async def read(self, ref: str, *, offset: int = 0, budget: int = 1000) -> Page:
@@ -134,12 +133,12 @@ class View(ABC):
         check_count(offset, "offset")
         check_count(budget, "budget", 1)
         await self._will_read([check_text(ref, "ref")])
-        text = await Refs(await self._store(), await self._standpoint(), self._background).text_of(ref)
+        text = await Refs(await self._store(), await self._viewer(), self._background).text_of(ref)
         return page_of(text, offset, budget, await self._services.tokenizer.counter())
 
     async def search(self, query: str) -> list[Hit]:
         """The passages of results, notes and facts that best match, each with the ref and offset to `read` it at."""
-        hits = await search(await self._store(), check_text(query, "query"), (await self._standpoint()).facts)
+        hits = await search(await self._store(), check_text(query, "query"), (await self._viewer()).facts)
         await self._will_read(hit.ref for hit in hits)
         return hits
 
@@ -149,7 +148,7 @@ class View(ABC):
 
     async def call_tool(self, name: str, args: Mapping[str, Any] | str) -> str:
         """Runs one of `tools()`. A model's mistake comes back as text that tells it what to do."""
-        return await call_tool(self, name, args)
+        return await call_tool(cast(ToolTarget, self), await self._services.tokenizer.counter(), name, args)
 
     async def recall(self, query: str, *, scope: Scope = None, limit: int = 5) -> list[Record]:
         """Long-term records from the task's scopes, or from those of them that `scope` names."""
@@ -158,11 +157,3 @@ class View(ABC):
         if foreign := [name for name in scopes if name not in own]:
             raise InvalidValue(f"scope {foreign[0]!r} is not one of this task's scopes")
         return await self._services.recall(query, scopes, limit)
-
-
-async def redo_request(store: TaskStore, step_id: str, feedback: str, by: str | None) -> dict[str, str]:
-    request = {"step": check_name(step_id, "step id")}
-    if check_text(feedback, "feedback"):
-        note = NoteRow("feedback", await store.stored(encode(feedback, "feedback")), name=by, step=step_id)
-        request["note"] = msgspec.json.encode(note).decode()
-    return request

@@ -8,7 +8,7 @@ from typing import Any
 
 from workmem_dist.model.bulky import bulky_of
 from workmem_dist.model.shape import one_line
-from workmem_dist.model.stored import FieldProfile, Profile, Sighting, StepRow
+from workmem_dist.model.digests import FieldProfile, Profile, Sighting
 from workmem_dist.model.values import decode, encode
 
 DIGEST_CHARACTERS = 360
@@ -20,12 +20,12 @@ _USUAL_SHARE = 0.75
 _NUMBER = re.compile(r"\d+(?:\.\d+)?")
 
 
-def profile_of(step_id: str, step: StepRow, stored: str | None) -> Profile:
+def profile_of(step_id: str, status: str, role: str, error: str | None, stored: str | None) -> Profile:
     """`stored` is the step's result in stored form, if it has one."""
-    profile = Profile({step.status: 1}, {step.role: 1}, {_NUMBER.sub("#", step_id): (step_id, step_id)})
+    profile = Profile({status: 1}, {role: 1}, {_NUMBER.sub("#", step_id): (step_id, step_id)})
     if stored is None:
-        error = one_line(step.error or step.status, _VALUE_CHARACTERS)
-        profile.errors[f"{step.status} {_NUMBER.sub('#', error)}"] = Sighting(1, f"{step.status} ({error})", [step_id])
+        error = one_line(error or status, _VALUE_CHARACTERS)
+        profile.errors[f"{status} {_NUMBER.sub('#', error)}"] = Sighting(1, f"{status} ({error})", [step_id])
         return profile
     bulky = bulky_of(stored)
     for name, value in islice(_fields(bulky.preview if bulky else decode(stored)), _MOST_FIELDS):

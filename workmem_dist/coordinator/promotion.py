@@ -4,15 +4,16 @@ import hashlib
 import logging
 from typing import Any
 
-from workmem_dist.client.session import LONGEST_TURN, Session
-from workmem_dist.client.superseding import supersede
-from workmem_dist.errors import NotFound, WorkmemError
+from workmem_dist.store.sessions import LONGEST_TURN, SessionStore
+from workmem_dist.store.namespace import pages
+from workmem_dist.runtime.superseding import supersede
+from workmem_dist.errors import NotFound, TaskFailed, WorkmemError
 from workmem_dist.longterm.protocol import Origin
 from workmem_dist.model.records import Record
-from workmem_dist.model.stored import moment
+from workmem_dist.store.schema.rows import moment
 from workmem_dist.model.values import as_text, decode, encode
 from workmem_dist.runtime.services import Services
-from workmem_dist.store.task_store import TaskStore, pages, parse_step, parse_task
+from workmem_dist.store.tasks import TaskStore
 
 RECORDS_A_BATCH = 50
 LONGEST_CONCLUSION = 4000  # characters of each value in the session; the record has all of it
@@ -21,8 +22,8 @@ log = logging.getLogger("workmem_dist")
 
 async def promote(task: TaskStore, services: Services) -> None:
     """Safe to repeat from any point: each record has an id that the store takes once."""
-    ((row, stored_goal),) = await task.read(("HMGET", "task", "state", "goal"))
-    state, goal, marks = parse_task(row), await task.value(stored_goal), await task.links("promote")
+    state, stored_goal = await task.header()
+    goal, marks = await task.values.load(stored_goal), await task.marked_for_promotion()
     conclusions = []
     try:
         store = await services.writable_store()
@@ -32,11 +33,10 @@ async def promote(task: TaskStore, services: Services) -> None:
             return
         for page in pages(marks, RECORDS_A_BATCH):
             records = {}
-            for mark in page:
-                kind, key = mark.split("\t")
+            for kind, key in page:
                 if found := await _marked(task, kind, key):
                     value, step_id, version = found
-                    author = (await task.steps([step_id]))[step_id].role if step_id else None
+                    author = (await task.steps.get([step_id]))[step_id].role if step_id else None
                     record = Record(
                         key, value, state.scopes[0], task.id, moment(state.promoting_at), goal, step_id, author
                     )
@@ -46,22 +46,24 @@ async def promote(task: TaskStore, services: Services) -> None:
         if state.session and conclusions and (await task.state()).epoch == state.epoch:
             text = "\n".join(conclusions)[:LONGEST_TURN]
             once = hashlib.sha256(f"{task.keys.handle}\t{text}".encode()).hexdigest()[:32]
-            await Session(task.namespace, state.session)._add_once(once, "assistant", text, state.scopes[0])
-    except NotFound:
+            await SessionStore(task.namespace, state.session).add_once(once, "assistant", text, state.scopes[0])
+    except (NotFound, TaskFailed):
         raise
     except Exception as error:
         trouble = str(error) if isinstance(error, WorkmemError) else f"{type(error).__name__}: {error}"
         if trouble != state.trouble:
             log.warning("task %r waits for the long-term store: %s", task.id, trouble)
-        await task.write("promoted", epoch=state.epoch, trouble=trouble[:1000])
+        await task.promotion_failed(state.epoch, trouble[:1000])
     else:
-        await task.write("promoted", epoch=state.epoch, records=len(marks))
+        await task.promoted(state.epoch, len(marks))
 
 
 async def _marked(task: TaskStore, kind: str, key: str) -> tuple[Any, str | None, int] | None:
     """The value, the step that wrote it, and its version."""
-    if kind == "step":
-        row, stored = await task.read(("HGET", "steps", key), ("HGET", "results", key))
-        return (await task.value(stored), key, parse_step(row).changed) if stored else None
-    fact = await task.fact(key)
-    return (decode(await task.fact_json(key, fact)), fact.author, fact.version) if fact.promote else None
+    async with task.isolating():
+        if kind == "step":
+            step, stored = (await task.steps.with_results([key]))[key]
+            return (await task.values.load(stored), key, step.changed) if stored else None
+        fact = await task.facts.get(key)
+        json = await task.facts.json(key, fact) if fact.promote else None
+        return (decode(json), fact.author, fact.version) if json else None

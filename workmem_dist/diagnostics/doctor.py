@@ -8,11 +8,11 @@ from msgspec import Struct
 
 from workmem_dist.context.tokens import count_bytes
 from workmem_dist.diagnostics.reasons import unserved_roles, with_ended_backoffs
-from workmem_dist.errors import NotFound, WorkmemError
-from workmem_dist.longterm.protocol import DEFAULT_SCOPE
+from workmem_dist.errors import NotFound, TaskFailed, WorkmemError
+from workmem_dist.store.schema.rows import DEFAULT_SCOPE
 from workmem_dist.model.plan import listed
 from workmem_dist.runtime.services import Services
-from workmem_dist.store.task_store import TaskStore
+from workmem_dist.store.tasks import TaskStore
 from workmem_dist.store.transport.health import describe_primaries
 
 NEARLY_FULL = 0.9
@@ -92,7 +92,7 @@ async def _crew(services: Services) -> list[Check]:
     unserved: set[str] = set()
     for keys in await namespace.all_tasks():
         task = TaskStore(namespace, keys)
-        with suppress(NotFound):
+        with suppress(NotFound, TaskFailed):
             if not (state := await task.state()).ended_at:
                 live += 1
                 unserved |= unserved_roles(task.id, await with_ended_backoffs(task, state), roster)

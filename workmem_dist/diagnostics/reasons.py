@@ -8,15 +8,15 @@ from msgspec.structs import replace
 from workmem_dist.model.plan import listed
 from workmem_dist.model.records import ENDED
 from workmem_dist.model.shape import one_line
-from workmem_dist.model.stored import Presence, StepRow, TaskRow, moment
-from workmem_dist.store.task_store import TaskStore
+from workmem_dist.store.schema.rows import Presence, StepRow, TaskRow, moment
+from workmem_dist.store.tasks import TaskStore
 
 DEPENDENCIES_NAMED = 5
 
 
 def task_reasons(task_id: str, state: TaskRow, roster: Collection[Presence]) -> list[str]:
     if state.ended_at:
-        return []
+        return [f"it has failed for good: {state.fault}"] if state.fault else []
     found = [_pause(state)] if state.status == "paused" else []
     if asking := state.counts.get("waiting"):
         found.append(f"{asking:,} open question{'s' * (asking > 1)} to answer")
@@ -39,7 +39,8 @@ async def with_ended_backoffs(task: TaskStore, state: TaskRow) -> TaskRow:
     """Counts as ready the steps whose backoff is over. With no worker or coordinator, nothing else moves them on."""
     if not state.holds_steps_back:
         return state
-    ended = Counter(step.role for step in (await task.steps(await _overdue(task, "backoffs"))).values())
+    due = await task.steps.get(await task.steps.with_due_timer())
+    ended = Counter(step.role for step in due.values() if step.status == "ready")
     return replace(state, ready=dict(Counter(state.ready) + ended))
 
 
@@ -48,12 +49,11 @@ async def step_reasons(
 ) -> dict[str, str]:
     """One for each unfinished step."""
     awaited: defaultdict[str, list[str]] = defaultdict(list)
-    for edge in await task.links("waits") if "blocked" in state.counts else ():
-        parent, child = edge.split("\t")
+    for parent, child in await task.steps.pending_edges() if "blocked" in state.counts else ():
         awaited[child].append(parent)
     abandoned = await _abandoned(task, steps) if "running" in state.counts else set()
     served, coordinated = _served(task.id, roster), any(presence.coordinator for presence in roster)
-    rested = set(await _overdue(task, "backoffs") if "ready" in state.counts else ())
+    rested = set(await task.steps.with_due_timer() if "ready" in state.counts else ())
     reasons = {}
     for step_id, step in steps.items():
         if step.status == "blocked":
@@ -63,21 +63,14 @@ async def step_reasons(
         elif step.status == "running":
             reasons[step_id] = _running(step, step_id in abandoned, coordinated)
         elif step.question:
-            reasons[step_id] = f"waits for an answer to: {one_line(await task.value(step.question), 200)}"
+            reasons[step_id] = f"waits for an answer to: {one_line(await task.values.load(step.question), 200)}"
     return reasons
 
 
 async def _abandoned(task: TaskStore, steps: Mapping[str, StepRow]) -> set[str]:
     """A claim is good for one lease before its holder's first heartbeat."""
-    due, alive = await _overdue(task, "leases"), await task.namespace.holders(task.keys.partition)
+    due, alive = await task.steps.with_due_lease(), await task.namespace.holders(task.keys.partition)
     return {name for name in due if name in steps and steps[name].holder not in alive}
-
-
-async def _overdue(task: TaskStore, deadlines: str) -> list[str]:
-    now = await task.namespace.now(task.keys.partition)
-    return [
-        name for name, at in (await task.namespace.scan("ZSCAN", task.keys.key(deadlines))).items() if float(at) <= now
-    ]
 
 
 def _blocked(step: StepRow, parents: list[str], steps: Mapping[str, StepRow]) -> str:
@@ -95,8 +88,8 @@ def _ready(step: StepRow, state: TaskRow, served: Collection[str], backoff_is_ov
     found = [f"the task is {_pause(state)}"] if state.status == "paused" else []
     if step.role not in served:
         found.append(f"no live worker for role {step.role!r}")
-    if step.retry_at and not backoff_is_over:
-        found.append(f"backing off until {moment(step.retry_at):%Y-%m-%d %H:%M:%S} UTC after: {step.error}")
+    if step.timer_at and not backoff_is_over:
+        found.append(f"backing off until {moment(step.timer_at):%Y-%m-%d %H:%M:%S} UTC after: {step.error}")
     elif step.contested:
         found.append(f"waits for its turn to write fact {step.contested!r}")
     return "; ".join(found) or "waits for a free worker"

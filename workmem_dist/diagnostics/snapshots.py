@@ -4,14 +4,14 @@ from collections.abc import Iterable, Mapping
 
 from workmem_dist.diagnostics.reasons import step_reasons, task_reasons, with_ended_backoffs
 from workmem_dist.model.records import Member, Outcome, Snapshot, StepState, TaskSummary
-from workmem_dist.model.stored import Presence, StepRow, TaskRow, moment
+from workmem_dist.store.schema.rows import Presence, StepRow, TaskRow, moment
 from workmem_dist.store.namespace import PAGE
-from workmem_dist.store.task_store import TaskStore, parse_step, parse_task
+from workmem_dist.store.tasks import TaskStore
 
 
 async def summary(task: TaskStore) -> TaskSummary:
-    ((row, goal),) = await task.read(("HMGET", "task", "state", "goal"))
-    return summary_of(task.id, await task.value(goal), parse_task(row))
+    state, goal = await task.header()
+    return summary_of(task.id, await task.values.load(goal), state)
 
 
 def summary_of(task_id: str, goal: str, state: TaskRow) -> TaskSummary:
@@ -20,8 +20,8 @@ def summary_of(task_id: str, goal: str, state: TaskRow) -> TaskSummary:
 
 
 async def snapshot(task: TaskStore) -> Snapshot:
-    state, (rows, facts, constraints, fields) = await task.hashes("steps", "facts", "constraints", "task")
-    roster, steps = await task.namespace.roster(), in_plan_order(rows)
+    contents, roster = await task.contents(), await task.namespace.roster()
+    state, steps = contents.state, contents.steps
     why = await step_reasons(task, state, steps, roster)
     return Snapshot(
         status=state.status,
@@ -33,14 +33,14 @@ async def snapshot(task: TaskStore) -> Snapshot:
                 step.role,
                 None if step.status in ("blocked", "ready", "waiting") else step.holder,
                 why.get(step_id),
-                step.question and await task.value(step.question),
+                step.question and await task.values.load(step.question),
             )
             for step_id, step in steps.items()
         },
-        facts=await task.fact_values(facts),
+        facts=await task.facts.values(contents.facts),
         id=task.id,
-        goal=await task.value(fields["goal"]),
-        constraints=await task.constraints(constraints),
+        goal=await task.values.load(contents.goal),
+        constraints=contents.constraints,
         counts=state.counts,
         reasons=task_reasons(task.id, await with_ended_backoffs(task, state), roster),
         created_at=moment(state.created_at),
@@ -53,15 +53,15 @@ async def snapshot(task: TaskStore) -> Snapshot:
 
 async def outcome(task: TaskStore) -> Outcome | None:
     """None while the task has not ended."""
-    state, (rows, results, facts) = await task.hashes("steps", "results", "facts", if_ended=True)
+    contents = await task.contents_if_ended()
+    state, steps, results = contents.state, contents.steps, contents.results
     # A large task is read in pages, between which it may be reopened.
-    if not state.ended_at or state.jobs or (len(rows) > PAGE // 2 and (await task.state()).epoch != state.epoch):
+    if not state.ended_at or state.jobs or (not contents.in_one_read and (await task.state()).epoch != state.epoch):
         return None
-    steps = in_plan_order(rows)
     return Outcome(
         state.status,
-        {name: await task.value(results[name]) for name, step in steps.items() if step.status == "succeeded"},
-        await task.fact_values(facts),
+        {name: await task.values.load(results[name]) for name in steps if steps[name].status == "succeeded" and name in results},
+        await task.facts.values(contents.facts),
         {
             step_id: step.error or step.status
             for step_id, step in steps.items()
@@ -73,7 +73,9 @@ async def outcome(task: TaskStore) -> Outcome | None:
 async def failure_message(task: TaskStore, ended: Outcome) -> str:
     if ended.status == "cancelled":
         return f"task {task.id!r} was cancelled"
-    steps = await task.steps(ended.errors)
+    if fault := (await task.state()).fault:
+        return f"task {task.id!r} has failed for good: {fault}"
+    steps = await task.steps.get(ended.errors)
     failed = [
         f"step {step_id!r}: {step.error}"
         for step_id, step in steps.items()
@@ -93,7 +95,3 @@ def members(roster: Iterable[Presence]) -> list[Member]:
         Member(each.id, list(each.roles), each.coordinator, each.running, each.slots, moment(each.seen_at), each.task)
         for each in roster
     ]
-
-
-def in_plan_order(rows: Mapping[str, str]) -> dict[str, StepRow]:
-    return dict(sorted(((step_id, parse_step(row)) for step_id, row in rows.items()), key=lambda item: item[1].place))

@@ -3,24 +3,25 @@
 import asyncio
 from collections.abc import Collection
 
-from workmem_dist.client.task import Task
+from workmem_dist.diagnostics.snapshots import snapshot
+from workmem_dist.store.tasks import TaskStore
 from workmem_dist.errors import WorkmemError
 from workmem_dist.model.plan import listed
 
 LOOK_SECONDS = 0.4
 
 
-async def raise_when_stalled(task: Task, roles: Collection[str]) -> None:
+async def raise_when_stalled(task: TaskStore, roles: Collection[str]) -> None:
     """A stall must be seen twice running, so that a watcher in this process has time to answer or resume."""
-    store, before = await task._store(), None
+    before = None
     while True:
         await asyncio.sleep(LOOK_SECONDS)
-        state = await store.state()
+        state = await task.state()
         servable = state.counts.get("ready", 0) - sum(n for role, n in state.ready.items() if role not in roles)
-        busy = state.jobs or state.superseding or "running" in state.counts or (servable and state.status != "paused")
+        busy = state.jobs or state.exclusive or state.superseding or "running" in state.counts or (servable and state.status != "paused")
         stalled = None if busy or state.status not in ("running", "paused") else state.clock
         if stalled is not None and stalled == before:
-            reasons = [reason for reason in (await task.snapshot()).reasons if "no live worker" not in reason]
+            reasons = [reason for reason in (await snapshot(task)).reasons if "no live worker" not in reason]
             if unserved := sorted(state.ready.keys() - set(roles)):
                 reasons.append(f"this crew has no agent for role {listed(unserved)}")
             raise WorkmemError(

@@ -5,7 +5,7 @@ from pathlib import Path
 from workmem_dist.errors import InvalidValue
 from workmem_dist.longterm.protocol import LongTermSetting, LongTermStore
 from workmem_dist.longterm.redis_store import RedisStore
-from workmem_dist.store.keys import Keys
+from workmem_dist.store.schema.keys import Keys
 from workmem_dist.store.transport.server import Server
 
 _SQLITE = "sqlite:///"

@@ -1,11 +1,9 @@
 """What a long-term store must do."""
 
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from workmem_dist.model.records import Record
-
-DEFAULT_SCOPE = "default"
 
 
 class Origin(NamedTuple):
@@ -49,6 +47,14 @@ class LongTermStore(Protocol):
 
     async def close(self) -> None:
         """Let go of connections and files."""
+
+
+@runtime_checkable
+class MigratingStore(Protocol):
+    """A store with a format of its own."""
+
+    async def migrate(self, progress: Callable[[str], None]) -> None:
+        """Bring what an earlier release wrote to today's format."""
 
 
 @runtime_checkable

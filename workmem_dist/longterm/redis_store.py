@@ -12,7 +12,7 @@ from workmem_dist.longterm.ranking import SPARE_HITS, Hit, choose
 from workmem_dist.longterm.strict import search_strictly
 from workmem_dist.model.records import Record
 from workmem_dist.model.terms import query_terms
-from workmem_dist.store.keys import Keys
+from workmem_dist.store.schema.keys import Keys
 from workmem_dist.store.long_term.rows import Body
 from workmem_dist.store.long_term.scopes import Scopes
 from workmem_dist.store.transport.server import Server
@@ -62,9 +62,6 @@ class RedisStore:
             async for _, summary in one.versions():
                 if text := await one.read(summary.body):
                     yield to_records([text])[0]
-
-    async def migrate(self, progress: Callable[[str], None]) -> None:
-        """Nothing is left to do: these records migrate with their namespace, which holds their format."""
 
     async def close(self) -> None:
         """The connections belong to the server."""

@@ -9,6 +9,7 @@ from workmem_dist.errors import InvalidValue
 from workmem_dist.model.values import clean_text
 
 MAX_NAME = 256
+MAX_TOKENS = 10**13
 MAX_SECONDS = 100 * 365 * 86_400
 # Stored names are joined with control characters, so none may hold one.
 _UNFIT = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -59,3 +60,7 @@ def check_names(names: Any, what: str) -> list[str]:
     if not isinstance(names, Iterable):
         raise InvalidValue(f"{what} must be a list of names, not {type(names).__name__}")
     return list(dict.fromkeys(check_name(name, what) for name in ([names] if isinstance(names, str) else names)))
+
+
+def check_tokens(tokens: Any, what: str) -> int:
+    return check_count(tokens, what, 0, MAX_TOKENS)

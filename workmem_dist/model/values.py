@@ -3,7 +3,7 @@
 import dataclasses
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from enum import Enum
 from typing import Any
@@ -63,6 +63,17 @@ def read_typed(typed: str) -> Any:
 def as_text(encoded: str) -> str:
     """What a reader sees: a string as itself, anything else as JSON."""
     return str(decode(encoded)) if encoded.startswith('"') else encoded
+
+
+def join_lists(lists: Iterable[str]) -> str:
+    """The JSON of one list that has the items of all these."""
+    return "[" + ",".join(items[1:-1] for items in lists if items != "[]") + "]"
+
+
+def encode_amount(key: str, by: Any) -> str:
+    if isinstance(by, bool) or not isinstance(by, int | float):
+        raise InvalidValue(f"fact {key!r} can be incremented by an int or a float, not by {type(by).__name__}")
+    return encode(by, "by")
 
 
 def _decode_model(model: Any, value: Any) -> Any:

@@ -8,18 +8,19 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from workmem_dist.client.memory import Memory
+from workmem_dist.client.memory import Memory, services_of
+from workmem_dist.store.namespace import pages
 from workmem_dist.diagnostics import snapshots
 from workmem_dist.diagnostics.reasons import task_reasons, with_ended_backoffs
-from workmem_dist.errors import NotFound, Unavailable
+from workmem_dist.errors import NotFound, TaskFailed, Unavailable
 from workmem_dist.model.bulky import brief
 from workmem_dist.model.records import Event, Member, TaskSummary
 from workmem_dist.model.shape import one_line
-from workmem_dist.model.stored import Presence, TaskRow
+from workmem_dist.store.schema.rows import Presence, TaskRow
 from workmem_dist.runtime.concurrency import first_of, wait_for
 from workmem_dist.store.events import GAP, latest_events, monitor_events
-from workmem_dist.store.keys import TaskKeys
-from workmem_dist.store.task_store import TaskStore, pages, parse_task
+from workmem_dist.store.schema.keys import TaskKeys
+from workmem_dist.store.tasks import TaskStore
 
 RECENT_EVENTS = 30
 LONGEST_GOAL = 300
@@ -50,7 +51,7 @@ class Board:
         self.tracked: dict[str, _Tracked] = {}
         self.roster: list[Presence] = []
         self.trouble: str | None = None
-        self._namespace = memory._services.namespace
+        self._namespace = services_of(memory).namespace
         self._on_event = on_event
         self._recent: deque[Event] = deque(maxlen=RECENT_EVENTS)
         self._cursor = ""
@@ -123,14 +124,13 @@ class Board:
     async def _read(self, task_id: str) -> None:
         try:
             self.tracked[task_id] = await self._look_at(await self._namespace.find(task_id))
-        except NotFound:
+        except (NotFound, TaskFailed):
             self.tracked.pop(task_id, None)
 
     async def _look_at(self, keys: TaskKeys) -> _Tracked:
         task = TaskStore(self._namespace, keys)
-        ((row, goal),) = await task.read(("HMGET", "task", "state", "goal"))
-        state, running = parse_task(row), Counter[str]()
-        if "running" in state.counts:
-            leased = await self._namespace.scan("ZSCAN", keys.key("leases"))
-            running.update(step.role for step in (await task.steps(leased)).values())
-        return _Tracked(one_line(brief(goal), LONGEST_GOAL), await with_ended_backoffs(task, state), running)
+        (state, goal), running = await task.header(), Counter[str]()
+        async with task.isolating():
+            if "running" in state.counts:
+                running.update(step.role for step in (await task.steps.get(await task.steps.leased())).values())
+            return _Tracked(one_line(brief(goal), LONGEST_GOAL), await with_ended_backoffs(task, state), running)

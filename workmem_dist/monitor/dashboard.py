@@ -16,7 +16,7 @@ from starlette.responses import HTMLResponse, Response, StreamingResponse
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from workmem_dist.client.memory import Memory
+from workmem_dist.client.memory import Memory, services_of
 from workmem_dist.client.task import Task
 from workmem_dist.errors import Conflict, InvalidValue, NotFound, Unavailable, WorkmemError
 from workmem_dist.model.names import check_name
@@ -27,7 +27,8 @@ from workmem_dist.monitor.guard import Guard
 from workmem_dist.monitor.metrics import BoardGauges, EventMetrics
 from workmem_dist.monitor.replay import STEP_STATUS_AFTER, TASK_STATUS_AFTER
 from workmem_dist.runtime.concurrency import first_of
-from workmem_dist.store.events import task_event_pages
+from workmem_dist.store.tasks import TaskStore
+from functools import partial
 
 STATIC = Path(__file__).with_name("static")
 TASKS_LISTED = 200
@@ -44,21 +45,18 @@ class Dashboard:
         self._board = Board(memory, EventMetrics(self._registry).count)
         self._registry.register(BoardGauges(self._board))
         page = (STATIC / "index.html").read_text(encoding="utf-8")
-        reads: dict[str, Callable[[Request], Awaitable[Any]]] = {
-            "settings": self._settings,
-            "plan": lambda request: inspection.plan(self._task(request)),
-            "present": lambda request: inspection.present(self._task(request)),
-            "step": lambda request: inspection.step(self._task(request), _name(request, "step")),
-            "context": lambda request: inspection.context(
-                self._task(request), _name(request, "step"), _number(request, "number")
+        reads: dict[str, Callable[[TaskStore, Request], Awaitable[Any]]] = {
+            "plan": lambda task, _: inspection.plan(task),
+            "present": lambda task, _: inspection.present(task),
+            "step": lambda task, request: inspection.step(task, _name(request, "step")),
+            "context": lambda task, request: inspection.context(task, _name(request, "step"), _number(request, "number")),
+            "text": lambda task, request: inspection.text(
+                services_of(memory), task, request.query_params.get("ref", ""), request.query_params.get("step")
             ),
-            "text": lambda request: inspection.text(
-                self._task(request), request.query_params.get("ref", ""), request.query_params.get("step")
+            "facts": lambda task, request: fact_history.facts(
+                task, request.query_params.get("at"), request.query_params.get("matching", "")
             ),
-            "facts": lambda request: fact_history.facts(
-                self._task(request), request.query_params.get("at"), request.query_params.get("matching", "")
-            ),
-            "versions": lambda request: fact_history.versions(self._task(request), _name(request, "key")),
+            "versions": lambda task, request: fact_history.versions(task, _name(request, "key")),
         }
         routes = [
             Route("/", lambda _: HTMLResponse(page)),
@@ -66,7 +64,8 @@ class Dashboard:
             Route("/api/overview", self._overview),
             Route("/api/events", self._events),
             Route("/api/act", _as_json(self._act), methods=["POST"]),
-            *(Route(f"/api/{name}", _as_json(read)) for name, read in reads.items()),
+            Route("/api/settings", _as_json(self._settings)),
+            *(Route(f"/api/{name}", _as_json(partial(self._read, read))) for name, read in reads.items()),
             Mount("/static", StaticFiles(directory=STATIC)),
         ]
         app = Guard(Starlette(routes=routes, exception_handlers={WorkmemError: _refuse}), token, read_only, page)
@@ -84,8 +83,11 @@ class Dashboard:
         on_ready()
         await first_of(self._server.serve([listener]), self._board.keep_up(), close_on_stop())
 
-    def _task(self, request: Request) -> Task:
-        return self._memory.task(_name(request, "task"))
+    async def _store(self, task_id: str) -> TaskStore:
+        return await TaskStore.find(services_of(self._memory).namespace, task_id)
+
+    async def _read(self, read: Callable[[TaskStore, Request], Awaitable[Any]], request: Request) -> Any:
+        return await read(await self._store(_name(request, "task")), request)
 
     async def _settings(self, _: Request) -> dict[str, Any]:
         return {
@@ -113,12 +115,13 @@ class Dashboard:
         return self._stream(overviews())
 
     async def _events(self, request: Request) -> Response:
-        task, after = self._task(request), request.query_params.get("after")
+        task_id, after = _name(request, "task"), request.query_params.get("after")
 
         async def pages() -> AsyncIterator[Any]:
+            task = await self._store(task_id)
             # The first event tells this task from an earlier one of the same id.
-            if not after or (await anext(task.events())).id == request.query_params.get("first"):
-                async for page, _ in task_event_pages(await task._store(), after):
+            if not after or (await anext(task.events.read(None, follow=True))).id == request.query_params.get("first"):
+                async for page, _ in task.events.pages(after):
                     yield {"events": page}
             raise NotFound(f"task {task.id!r} was deleted")
 
@@ -133,7 +136,7 @@ class Dashboard:
             action: Action = msgspec.json.decode(body, type=Action)
         except (msgspec.DecodeError, ValueError, RecursionError) as error:
             raise InvalidValue(f"the request is not an action: {error}") from None
-        return await action.apply(self._task(request))
+        return await action.apply(self._memory.task(_name(request, "task")))
 
     def _stream(self, messages: AsyncIterator[Any]) -> Response:
         """Server-sent events. Every source speaks at least every two seconds, so a shutdown is soon noticed."""

@@ -3,12 +3,10 @@
 from collections import defaultdict
 from typing import Any, NamedTuple
 
-from workmem_dist.client.hindsight import folded
-from workmem_dist.client.task import Task
 from workmem_dist.model.bulky import glimpse
 from workmem_dist.model.records import Event
-from workmem_dist.model.stored import Entry, FactRow
-from workmem_dist.store.task_store import TaskStore
+from workmem_dist.store.schema.rows import FactRow, HistoryEntry
+from workmem_dist.store.tasks import TaskStore
 
 MOST_FACTS = MOST_VERSIONS = MOST_READERS = 200
 LONGEST_VALUE = 2000
@@ -21,34 +19,32 @@ class _Past(NamedTuple):
     since: list[Event]
 
 
-async def facts(task: Task, at: str | None, matching: str) -> dict[str, Any]:
-    store = await task._store()
-    _, (rows,) = await store.hashes("facts")
+async def facts(store: TaskStore, at: str | None, matching: str) -> dict[str, Any]:
+    rows = await store.facts.all()
     keys = sorted(key for key in rows if matching.casefold() in key.casefold())
-    pasts, found = await _pasts(task, at), []
+    pasts, found = await _pasts(store, at), []
     for key in keys[:MOST_FACTS]:
-        fact, past = FactRow.parse(rows[key]), pasts[key]
+        fact, past = rows[key], pasts[key]
         if past.since:
             version = int(past.since[0].data["version"]) - 1
-            standing = _standing(await _every_write(store, key, fact, await store.history(key)), version, past.before)
-            fact = await folded(store, standing, version)
+            standing = _standing(await _every_write(store, key, fact, await store.facts.history(key)), version, past.before)
+            fact = await store.facts.fold(standing)
+            fact.version = version
             fact.author = (standing and standing[-1].author) or None
         if fact.version:
-            value = await store.fact_json(key, fact) if fact.has_appends else fact.stored
+            value = str(await store.facts.json(key, fact)) if fact.has_appends else fact.stored
             text = None if fact.kind == "unset" else glimpse(value, LONGEST_VALUE)
             found.append({"key": key, "value": text, "version": fact.version, "author": fact.author})
     return {"facts": found, "more": max(len(keys) - MOST_FACTS, 0)}
 
 
-async def versions(task: Task, key: str) -> dict[str, Any]:
+async def versions(store: TaskStore, key: str) -> dict[str, Any]:
     """Its latest writes, newest first, and the steps that relied on each version."""
-    store = await task._store()
-    fact, standing = await store.fact(key), await store.history(key)
+    fact, standing = await store.facts.get(key), await store.facts.history(key)
     writes, stands = await _every_write(store, key, fact, standing), {write.version for write in standing}
     readers: defaultdict[int, dict[str, None]] = defaultdict(dict)
-    for link in await store.links("read", key):
-        _, version, step_id = link.split("\t")
-        readers[int(version)][step_id] = None
+    for reader in await store.facts.readers(key):
+        readers[reader.version][reader.step] = None
     return {
         "versions": [
             {
@@ -66,26 +62,25 @@ async def versions(task: Task, key: str) -> dict[str, Any]:
     }
 
 
-async def _pasts(task: Task, at: str | None) -> defaultdict[str, _Past]:
+async def _pasts(store: TaskStore, at: str | None) -> defaultdict[str, _Past]:
     pasts: defaultdict[str, _Past] = defaultdict(lambda: _Past([], []))
     if at is not None:
         passed = False
-        async for event in task.events(follow=False):
+        async for event in store.events.read(None, follow=False):
             if event.type == "fact.written":
                 pasts[event.data["key"]][passed].append(event)
             passed = passed or event.id == at
     return pasts
 
 
-async def _every_write(store: TaskStore, key: str, fact: FactRow, standing: list[Entry]) -> list[Entry]:
+async def _every_write(store: TaskStore, key: str, fact: FactRow, standing: list[HistoryEntry]) -> list[HistoryEntry]:
     """By version, with those that a redo replaced."""
     writes = {write.version: write for write in standing}
-    missing = (f"fact\t{key}\t{version}" for version in range(1, fact.version) if version not in writes)
-    replaced = map(Entry.parse, (await store.fields("ledger", missing)).values())
+    replaced = await store.facts.replaced(key, (version for version in range(1, fact.version) if version not in writes))
     return sorted([*writes.values(), *replaced], key=lambda write: write.version)
 
 
-def _standing(writes: list[Entry], version: int, events: list[Event]) -> list[Entry]:
+def _standing(writes: list[HistoryEntry], version: int, events: list[Event]) -> list[HistoryEntry]:
     """The writes that made up the fact at that version, in their order of effect."""
     retracted = {event.step_id: int(event.data["version"]) for event in events if event.data["op"] == "retract"}
     by_slot = {write.slot: write for write in writes if write.version <= version}

@@ -11,7 +11,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from workmem_dist.model.records import TASK_STATUSES, Event
-from workmem_dist.model.stored import moment
+from workmem_dist.store.schema.rows import moment
 from workmem_dist.monitor.board import Board
 from workmem_dist.monitor.replay import STEP_STATUS_AFTER
 from workmem_dist.store.events import GAP

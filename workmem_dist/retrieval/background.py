@@ -4,10 +4,10 @@ import logging
 
 import anyio
 
-from workmem_dist.client.session import MAX_TURNS, Session
+from workmem_dist.store.sessions import MAX_TURNS, SessionStore
 from workmem_dist.context.material import Line
 from workmem_dist.errors import Unavailable
-from workmem_dist.model.stored import TaskRow
+from workmem_dist.store.schema.rows import TaskRow
 from workmem_dist.model.values import as_text, encode
 from workmem_dist.runtime.services import Services
 
@@ -27,7 +27,7 @@ class Background:
     async def turns(self, state: TaskRow, *, every: bool = False) -> list[Line]:
         if state.session is None:
             return []
-        latest = await Session(self._services.namespace, state.session)._latest(
+        latest = await SessionStore(self._services.namespace, state.session).latest(
             MAX_TURNS if every else MOST_TURNS, state.scopes
         )
         return [Line(turn.role, f"turn:{number}", turn.text) for number, turn in latest.items()]

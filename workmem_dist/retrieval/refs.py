@@ -1,25 +1,25 @@
 """From a ref to the whole text that it names. A ref without a colon names a list of refs."""
 
+import re
 from collections.abc import Awaitable, Callable, Iterable
 
-import msgspec
 
 from workmem_dist.errors import NotFound
 from workmem_dist.model.bulky import glimpse
-from workmem_dist.model.stored import Digest, FactRow
+from workmem_dist.store.namespace import pages
 from workmem_dist.model.values import as_text, encode
 from workmem_dist.retrieval.background import Background
-from workmem_dist.retrieval.inputs import Standpoint
-from workmem_dist.store.task_store import TaskStore, pages, parse_note, parse_step, parse_task
+from workmem_dist.retrieval.inputs import Viewer
+from workmem_dist.store.tasks import TaskStore
 
 GLIMPSE = 80
 
 
 class Refs:
-    def __init__(self, task: TaskStore, standpoint: Standpoint, background: Background) -> None:
+    def __init__(self, task: TaskStore, viewer: Viewer, background: Background) -> None:
         self._background = background
         self._task = task
-        self._standpoint = standpoint
+        self._viewer = viewer
 
     async def text_of(self, ref: str) -> str:
         kind, colon, name = ref.partition(":")
@@ -51,45 +51,45 @@ class Refs:
         raise NotFound(f"task {self._task.id!r} has nothing at ref {ref!r:.300}; the ref 'index' lists what it has")
 
     async def _fact(self, key: str) -> str | None:
-        if key in self._standpoint.facts:
-            return (staged := self._standpoint.facts[key]) and as_text(staged)
-        fact = await self._standpoint.view(key, await self._task.fact(key))
-        return None if fact.kind == "unset" else as_text(await self._task.fact_json(key, fact))
+        if key in self._viewer.facts:
+            return (staged := self._viewer.facts[key]) and as_text(staged)
+        fact = (await self._viewer.view({key: await self._task.facts.get(key)}))[key]
+        return (json := await self._task.facts.json(key, fact)) and as_text(json)
 
     async def _result(self, step_id: str) -> str | None:
-        return await self._text(await self._field("results", step_id))
+        return await self._text((await self._task.steps.results([step_id])).get(step_id))
 
     async def _earlier(self, step_id: str) -> str | None:
         """The results that redos replaced, oldest first, as a JSON list."""
-        if not (row := await self._field("steps", step_id)):
+        if not (step := await self._task.steps.one(step_id)):
             return None
-        earlier = [await self._task.unpack(old) for old in await self._task.replaced_results(step_id, parse_step(row))]
+        earlier = [await self._task.values.unpack(old) for old in await self._task.steps.replaced_results(step_id, step)]
         return f"[{','.join(earlier)}]"
 
     async def _input(self, step_id: str) -> str | None:
-        spec = (await self._task.specs([step_id])).get(step_id)
+        spec = (await self._task.steps.specs([step_id])).get(step_id)
         return await self._text(spec.input if spec else None)
 
     async def _instruction(self, step_id: str) -> str | None:
-        spec = (await self._task.specs([step_id])).get(step_id)
+        spec = (await self._task.steps.specs([step_id])).get(step_id)
         return spec.instruction if spec else None
 
     async def _error(self, step_id: str) -> str | None:
-        row = await self._field("steps", step_id)
-        return row and parse_step(row).error
+        step = await self._task.steps.one(step_id)
+        return step.error if step else None
 
     async def _note(self, number: str) -> str | None:
-        row = await self._field("notes", number)
-        return await self._text(row and parse_note(row).text)
+        notes = await self._task.notes.get(_numbered(number))
+        return await self._text(next((note.text for note in notes.values()), None))
 
     async def _args(self, number: str) -> str | None:
-        row = await self._field("notes", number)
-        return await self._text(row and parse_note(row).args)
+        notes = await self._task.notes.get(_numbered(number))
+        return await self._text(next((note.args for note in notes.values()), None))
 
     async def _digest(self, number: str) -> str | None:
-        if not (number.isdigit() and (row := await self._field("digests", number))):
+        if not (digests := await self._task.digests.get(_numbered(number))):
             return None
-        digest = msgspec.json.decode(row, type=Digest)
+        (digest,) = digests
         warning = ["Some of these steps are being redone."] * bool((await self._task.state()).stale_digests)
         return "\n".join([*warning, digest.text, *digest.members])
 
@@ -98,8 +98,8 @@ class Refs:
         return next((turn.text for turn in turns if turn.ref == f"turn:{number}"), None)
 
     async def _recalled(self, number: str) -> str | None:
-        ((row, goal),) = await self._task.read(("HMGET", "task", "state", "goal"))
-        records = await self._background.recalled(parse_task(row), await self._task.value(goal))
+        state, goal = await self._task.header()
+        records = await self._background.recalled(state, await self._task.values.load(goal))
         return next((record.text for record in records if record.ref == f"recalled:{number}"), None)
 
     async def _session(self) -> list[str]:
@@ -107,31 +107,28 @@ class Refs:
         return [f"{turn.ref} {turn.label} {_glimpse(encode(turn.text[:GLIMPSE]))}" for turn in turns]
 
     async def _facts(self) -> list[str]:
-        _, (rows,) = await self._task.hashes("facts")
-        facts = {key: FactRow.parse(row) for key, row in rows.items()}
+        facts = await self._task.facts.all()
         stored = {key: "a list" if fact.has_appends else fact.stored for key, fact in facts.items()}
         return [
             f"fact:{key} {_glimpse(value)}"
-            for key, value in sorted((stored | dict(self._standpoint.facts)).items())
-            if value and (key in self._standpoint.facts or facts[key].kind != "unset")
+            for key, value in sorted((stored | dict(self._viewer.facts)).items())
+            if value and (key in self._viewer.facts or facts[key].kind != "unset")
         ]
 
     async def _notes(self) -> list[str]:
         lines = []
         for page in pages(range(1, (await self._task.state()).notes + 1), 200):
-            for number, row in (await self._task.fields("notes", map(str, page))).items():
-                note = parse_note(row)
-                if self._standpoint.step_id is None or note.step in (None, self._standpoint.step_id):
+            for number, note in (await self._task.notes.get(page)).items():
+                if self._viewer.step_id is None or note.step in (None, self._viewer.step_id):
                     call = f" {note.name}({_glimpse(note.args or '')}) args:{number}" if note.name else ""
                     lines.append(f"note:{number} {note.kind}{call} {_glimpse(note.text)}")
         return lines
 
     async def _inputs(self) -> list[str]:
-        return await self._steps(self._standpoint.spec.parents)
+        return await self._steps(self._viewer.spec.parents)
 
     async def _plan(self) -> list[str]:
-        _, (rows,) = await self._task.hashes("steps")
-        return await self._steps(sorted(rows, key=lambda step_id: parse_step(rows[step_id]).place))
+        return await self._steps(await self._task.steps.all())
 
     async def _index(self) -> list[str]:
         return [*await self._facts(), *await self._plan(), *await self._notes(), *await self._session()]
@@ -139,20 +136,19 @@ class Refs:
     async def _steps(self, ids: Iterable[str]) -> list[str]:
         lines = []
         for page in pages(list(ids), 200):
-            found = await self._task.fields_of(steps=page, results=page)
-            for step_id, row in found["steps"].items():
-                step = parse_step(row)
-                if result := found["results"].get(step_id):
+            for step_id, (step, result) in (await self._task.steps.with_results(page)).items():
+                if result:
                     lines.append(f"result:{step_id} {_glimpse(result)}")
                 else:
                     lines.append(f"{'error' if step.error else 'instruction'}:{step_id} ({step.status})")
         return lines
 
-    async def _field(self, name: str, field: str) -> str | None:
-        return (await self._task.fields(name, [field])).get(field)
-
     async def _text(self, stored: str | None) -> str | None:
-        return None if stored is None else as_text(await self._task.unpack(stored))
+        return None if stored is None else as_text(await self._task.values.unpack(stored))
+
+
+def _numbered(name: str) -> list[int]:
+    return [int(name)] if re.fullmatch("[1-9][0-9]{0,17}", name) else []
 
 
 def _glimpse(stored: str) -> str:

@@ -1,25 +1,38 @@
 """The memory as functions that a model can call. Stored text in a list of replies is quoted as JSON."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import Any, NamedTuple, Protocol
 
 import msgspec
 
 from workmem_dist.context.paging import page_of
 from workmem_dist.context.tokens import Counter
 from workmem_dist.errors import BudgetTooSmall, Conflict, InvalidValue, NotFound
+from workmem_dist.model.records import Hit, Page, Record
 from workmem_dist.model.shape import LONGEST, describe, one_line
 from workmem_dist.model.values import clean_text, decode, encode
-
-if TYPE_CHECKING:
-    from workmem_dist.client.claim import Claim
-    from workmem_dist.client.view import View
 
 REPLY_TOKENS = 1000
 _SHORTEST_PAGE = 100
 
 
-async def _read(view: "Claim", count: Counter, ref: str, offset: int = 0) -> str:
+class ToolTarget(Protocol):
+    """What the tools use of a Task or a Claim."""
+
+    async def read(self, ref: str, *, offset: int, budget: int) -> Page: ...
+
+    async def search(self, query: str) -> list[Hit]: ...
+
+    async def recall(self, query: str) -> list[Record]: ...
+
+    async def get(self, key: str, default: Any) -> Any: ...
+
+    async def set(self, key: str, value: Any) -> Any: ...
+
+    async def note(self, text: str, *, key: str | None) -> str: ...
+
+
+async def _read(view: ToolTarget, count: Counter, ref: str, offset: int = 0) -> str:
     def onward(offset: int) -> str:
         return f"\n[More follows: call read with {encode({'ref': ref, 'offset': offset})}]"
 
@@ -30,12 +43,12 @@ async def _read(view: "Claim", count: Counter, ref: str, offset: int = 0) -> str
     return page.text or f"[There is no text at offset {offset}.]"
 
 
-async def _search(view: "Claim", count: Counter, query: str) -> str:
+async def _search(view: ToolTarget, count: Counter, query: str) -> str:
     hits = await view.search(query)
     return _listing(hits, count) or 'Nothing matches. Try other words, or call read with {"ref":"index"}.'
 
 
-async def _recall(view: "Claim", count: Counter, query: str) -> str:
+async def _recall(view: ToolTarget, count: Counter, query: str) -> str:
     rows = []
     for record in await view.recall(query):
         encoded = encode(record.value)
@@ -44,7 +57,7 @@ async def _recall(view: "Claim", count: Counter, query: str) -> str:
     return _listing(rows, count) or "Long-term memory has nothing on that. Try other words, or go on without it."
 
 
-async def _get_fact(view: "Claim", count: Counter, key: str) -> str:
+async def _get_fact(view: ToolTarget, count: Counter, key: str) -> str:
     missing = object()
     # Unlike `read`, `get` makes a later `set` conflict if the fact has changed meanwhile.
     if await view.get(key, missing) is missing:
@@ -52,12 +65,12 @@ async def _get_fact(view: "Claim", count: Counter, key: str) -> str:
     return await _read(view, count, f"fact:{key}")
 
 
-async def _set_fact(view: "Claim", count: Counter, key: str, value: Any) -> str:
+async def _set_fact(view: ToolTarget, count: Counter, key: str, value: Any) -> str:
     await view.set(key, value)
     return f"Saved as fact:{key}"
 
 
-async def _note(view: "Claim", count: Counter, text: str, key: str | None = None) -> str:
+async def _note(view: ToolTarget, count: Counter, text: str, key: str | None = None) -> str:
     return f"Saved as {await view.note(text, key=key)}"
 
 
@@ -131,14 +144,13 @@ TOOL_SCHEMAS: list[dict[str, Any]] = [
 ]
 
 
-async def call_tool(view: "View", name: str, args: Mapping[str, Any] | str | None) -> str:
+async def call_tool(view: ToolTarget, count: Counter, name: str, args: Mapping[str, Any] | str | None) -> str:
     """The reply for the model, in at most `REPLY_TOKENS`. A mistake in the call is a reply too."""
-    count = await view._services.tokenizer.counter()
     if not isinstance(name, str) or name not in _TOOLS:
         return f"Error: there is no tool {name!r:.60}. Call one of: {', '.join(_TOOLS)}."
     tool = _TOOLS[name]
     try:
-        reply = await tool.run(cast("Claim", view), count, **_arguments(tool, args))
+        reply = await tool.run(view, count, **_arguments(tool, args))
     except (InvalidValue, NotFound, BudgetTooSmall, Conflict) as error:
         usage = ", ".join([*tool.required, *(f"optionally {option}" for option in tool.optional)])
         reply = f"Error: {one_line(clean_text(str(error)), 400)}. Call {name} again with a JSON object of {usage}."

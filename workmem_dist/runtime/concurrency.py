@@ -5,7 +5,7 @@ import contextvars
 import math
 import threading
 import time
-from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Iterable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Coroutine, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, contextmanager
 from typing import Any, TypeVar
@@ -69,6 +69,12 @@ async def first_of(*coroutines: Coroutine[Any, Any, Any]) -> Any:
         return next(task for task in tasks if task in done).result()
 
 
+async def first_failure(tasks: Collection[asyncio.Task[Any]]) -> None:
+    """Raises what ends the first of some tasks that should not end."""
+    done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    done.pop().result()
+
+
 async def in_thread(function: Callable[..., T], *args: Any) -> T:
     """Runs users' blocking code. If it hangs, cancelling this leaves it behind, and the process can still exit."""
     future: Future[T] = Future()
@@ -86,32 +92,6 @@ async def in_thread(function: Callable[..., T], *args: Any) -> T:
     return await asyncio.wrap_future(future)
 
 
-class Endings:
-    """Tells those who wait for a task when to look again, over one connection however many they are."""
-
-    def __init__(self, namespace: Namespace) -> None:
-        self._namespace = namespace
-        self._waiters: dict[str, set[asyncio.Event]] = {}
-        self._listeners: list[asyncio.Task[None]] = []
-
-    @contextmanager
-    def of(self, handle: str) -> Iterator[asyncio.Event]:
-        if not self._listeners:
-            self._listeners.append(asyncio.create_task(listen(self._namespace, "ended", self._on_signal)))
-        event = asyncio.Event()
-        waiters = self._waiters.setdefault(handle, set())
-        waiters.add(event)
-        try:
-            yield event
-        finally:
-            waiters.remove(event)
-            if not waiters:
-                del self._waiters[handle]
-
-    async def close(self) -> None:
-        await stop_tasks(self._listeners)
-
-    def _on_signal(self, handle: str | None) -> None:
-        for waiters in self._waiters.values() if handle is None else [self._waiters.get(handle, set())]:
-            for event in waiters:
-                event.set()
+async def shielded(close: Callable[[], Awaitable[None]]) -> None:
+    with anyio.CancelScope(shield=True):
+        await close()

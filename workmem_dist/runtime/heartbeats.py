@@ -13,9 +13,9 @@ from typing import Any
 import msgspec
 
 from workmem_dist.errors import WorkmemError
-from workmem_dist.model.stored import Presence
-from workmem_dist.store.keys import Partition
-from workmem_dist.store.namespace import Namespace
+from workmem_dist.store.schema.rows import Presence
+from workmem_dist.store.schema.keys import Partition
+from workmem_dist.store.namespace import Heartbeat, Namespace
 
 BEATS_A_LEASE = 3
 LONGEST_PAUSE = 5.0
@@ -29,12 +29,7 @@ def new_holder_id() -> str:
     return f"{socket.gethostname()[:40]}:{os.getpid()}:{secrets.token_hex(4)}"
 
 
-def heartbeat(holder: str, lease: int, presence: Presence | None) -> dict[str, Any]:
-    info = {"info": msgspec.json.encode(presence).decode()} if presence else {}
-    return {"id": holder, "lease": lease} | info
-
-
-class LeaseKeeper:
+class Heartbeats:
     """Says that each holder lives. A step's lease lasts as long as its holder does."""
 
     def __init__(self, namespace: Namespace) -> None:
@@ -46,7 +41,7 @@ class LeaseKeeper:
         self._closed = asyncio.Event()
 
     def keep(self, holder: str, lease: int, presence: Callable[[], Presence] | None = None) -> None:
-        """With `presence`, which is called on the keeper's thread, the holder is listed in the roster."""
+        """With `presence`, which is called on the heartbeats' thread, the holder is listed in the roster."""
         self._holders[holder] = (lease, presence)
         if self._loop is None:
             self._loop = asyncio.new_event_loop()
@@ -85,13 +80,13 @@ class LeaseKeeper:
             hurry.clear()
             self._pause = LONGEST_PAUSE  # Until the new pause is known, any new holder hurries the next beat.
             holders = [
-                heartbeat(holder, lease, presence() if presence else None)
+                Heartbeat(holder, lease, presence() if presence else None)
                 for holder, (lease, presence) in self._holders.copy().items()
             ]
-            pause = self._pause = min([LONGEST_PAUSE, *(beat["lease"] / 1000 / BEATS_A_LEASE for beat in holders)])
+            pause = self._pause = min([LONGEST_PAUSE, *(beat.lease / 1000 / BEATS_A_LEASE for beat in holders)])
             try:
                 if holders:
-                    await namespace.run("beat", partition, [], {"holders": holders, "leaving": []})
+                    await namespace.beat(partition, holders)
             except WorkmemError as error:
                 log.error("cannot renew leases: %s", error)
             with contextlib.suppress(TimeoutError):

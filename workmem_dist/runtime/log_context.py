@@ -14,4 +14,5 @@ def log_context(record: logging.LogRecord) -> bool:
     return True
 
 
-logging.getLogger("workmem_dist").addFilter(log_context)
+log = logging.getLogger("workmem_dist")
+log.addFilter(log_context)

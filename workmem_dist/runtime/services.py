@@ -8,14 +8,17 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from workmem_dist.context.tokens import Tokenizer
 from workmem_dist.errors import InvalidValue
-from workmem_dist.longterm.protocol import DEFAULT_SCOPE, LongTermStore
+from workmem_dist.longterm.protocol import LongTermStore
+from workmem_dist.store.schema.rows import DEFAULT_SCOPE
+from workmem_dist.store.advance import task_keys
 from workmem_dist.model.names import check_count, check_name, check_text
 from workmem_dist.model.records import Record
-from workmem_dist.runtime.concurrency import Endings, outlast
-from workmem_dist.runtime.heartbeats import LeaseKeeper
-from workmem_dist.store.context_log import ContextLog
+from workmem_dist.runtime.concurrency import outlast
+from workmem_dist.runtime.endings import Endings
+from workmem_dist.runtime.heartbeats import Heartbeats
+from workmem_dist.store.contexts import Bases
 from workmem_dist.store.namespace import Namespace
-from workmem_dist.store.task_store import TaskStore
+from workmem_dist.store.tasks import TaskStore
 
 Scope = str | Sequence[str] | None
 MAX_RECALL = 1000
@@ -27,15 +30,18 @@ class Services:
     long_term: LongTermStore
     long_term_name: str
     tokenizer: Tokenizer
-    keeper: LeaseKeeper
+    heartbeats: Heartbeats
     endings: Endings
-    contexts: ContextLog = field(default_factory=ContextLog)
+    context_bases: Bases = field(default_factory=Bases)
     _loops: WeakKeyDictionary[asyncio.Task[None], bool] = field(default_factory=WeakKeyDictionary)  # Cancelled yet?
-    _turns: WeakValueDictionary[tuple[str, str], asyncio.Lock] = field(default_factory=WeakValueDictionary)
+    _update_locks: WeakValueDictionary[tuple[str, str], asyncio.Lock] = field(default_factory=WeakValueDictionary)
 
     def patient(self) -> "Services":
         """The same, with calls to Redis that outlast any outage."""
         return replace(self, namespace=self.namespace.patient())
+
+    def task_store(self, handle: str) -> TaskStore:
+        return TaskStore(self.namespace, task_keys(self.namespace.keys.partition_of_handle(handle), handle))
 
     async def run_until_closed(self, loop: Coroutine[Any, Any, None]) -> None:
         """Runs a worker or coordinator, which closing the memory stops first, so that it can hand its steps back."""
@@ -59,12 +65,12 @@ class Services:
 
     async def writable_store(self) -> LongTermStore:
         """Raises `Conflict` if the namespace has moved to another store since this process connected."""
-        await self.namespace.agree_on_settings(self.long_term_name)
+        await self.namespace.check_long_term(self.long_term_name)
         return self.long_term
 
-    def update_turn(self, task: TaskStore, key: str) -> asyncio.Lock:
+    def update_lock(self, task: TaskStore, key: str) -> asyncio.Lock:
         """Updaters of one fact queue within a process, so that only processes race for it."""
-        return self._turns.setdefault((task.keys.handle, key), asyncio.Lock())
+        return self._update_locks.setdefault((task.keys.handle, key), asyncio.Lock())
 
     async def recall(self, query: str, scopes: Sequence[str], limit: int) -> list[Record]:
         return await self.long_term.search(

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 from workmem_dist.store.advance import Grant
+from workmem_dist.store.schema.keys import task_id_of
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span
@@ -42,11 +43,11 @@ def start_attempt(grant: Grant, role: str, namespace: str) -> "Span | None":
     from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
     # Where the creator did not trace, every worker works out the same parent from the task's handle.
-    digest = hashlib.sha256(grant.task.handle.encode()).hexdigest()
+    digest = hashlib.sha256(grant.handle.encode()).hexdigest()
     parent = {"traceparent": grant.traceparent or f"00-{digest[:32]}-{digest[32:48]}-01"}
     attributes: dict[str, Any] = {
         "workmem.namespace": namespace,
-        "workmem.task_id": grant.task.id,
+        "workmem.task_id": task_id_of(grant.handle),
         "workmem.step_id": grant.step,
         "workmem.attempt": grant.attempt,
         "workmem.role": role,
@@ -68,7 +69,7 @@ def end_attempt(span: "Span | None", outcome: str | None, error: str | None) -> 
     if span is not None:
         from opentelemetry.trace import StatusCode
 
-        span.set_attribute("workmem.outcome", "fail" if error else outcome or "abandoned")
+        span.set_attribute("workmem.outcome", "fail" if error else {"wait": "ask", None: "abandoned"}.get(outcome, str(outcome)))
         if error:
             span.set_status(StatusCode.ERROR, error)
         span.end()

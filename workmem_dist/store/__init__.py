@@ -1,1 +1,1 @@
-"""Keys, connections and typed calls of the Lua scripts. The only package that speaks to Redis."""
+"""The only package that knows a Redis command, a script's name or how a field is packed."""

@@ -7,34 +7,11 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Struct
 
-from workmem_dist.model.stored import Write
-from workmem_dist.store.keys import Partition, TaskKeys
 from workmem_dist.store.namespace import Namespace, pairs
+from workmem_dist.store.schema.keys import Partition, TaskKeys
+from workmem_dist.store.schema.requests import Credentials, Outcome, Report, ReportKind
 
 MAX_BATCH = 64
-# Outcomes after which the attempt still holds its step.
-REFUSALS = ("stale", "invalid")
-
-
-class Report(Struct, omit_defaults=True):
-    """How an attempt ended; lua/lib/settle.lua describes the kinds and their fields."""
-
-    task: str
-    step: str
-    token: str
-    kind: str
-    result: str | None = None
-    writes: list[Write] = []
-    constraints: list[dict[str, Any]] = []
-    error: str | None = None
-    permanent: bool = False
-    delay: int | None = None
-    jitter: float | None = None
-    reads: list[tuple[str, int, int]] = []
-    edit: dict[str, Any] | None = None
-    redos: list[dict[str, str]] = []
-    question: str | None = None
-    answer_field: str | None = None
 
 
 class Claimant(NamedTuple):
@@ -47,51 +24,57 @@ class Claimant(NamedTuple):
     confined_to: str | None = None
 
 
-class Grant(NamedTuple):
-    """One claimed step. `spec` and `inputs` are in stored form, and `inputs` has only the small ones.
+class Grant(Struct, eq=False):
+    """One claimed step. A step that has succeeded before has a `serial`: its place in the order of commits."""
 
-    A step that has succeeded before has a `serial`: its place in the order of commits.
-    """
-
-    task: TaskKeys
+    handle: str
     step: str
-    token: str
     attempt: int
-    alone: bool
-    serial: int
-    traceparent: str
-    spec: str
-    inputs: dict[str, str]
+    alone: bool = False
+    serial: int = 0
+    entries: int = 0
+    write_pages: int = 0
+    traceparent: str = ""
+    # The rest is filled in here. `spec` and `inputs` are in stored form, and `inputs` has only the small ones.
+    token: str = ""
+    spec: str = ""
+    inputs: dict[str, str] = {}
+
+    @property
+    def credentials(self) -> Credentials:
+        return Credentials(self.step, self.token)
+
+    def report(self, kind: ReportKind) -> Report:
+        return Report(kind, self.handle, self.step, self.token)
 
 
-class Reply(Struct):
-    outcomes: list[str] = []
-    claims: list[tuple[str, str, int, bool, int, str]] = []
+class _Reply(Struct):
+    outcomes: list[Outcome] = []
+    claims: list[Grant] = []
     next_up: list[str] = []
     due_in: int | None = None
 
 
-_parse_reply = msgspec.json.Decoder(Reply).decode
-_task_keys = lru_cache(maxsize=256)(TaskKeys)
+_parse_reply = msgspec.json.Decoder(_Reply).decode
+task_keys = lru_cache(maxsize=256)(TaskKeys)
 
 
 class Advancer:
     """One claimant's calls to one partition. `next_up` names the tasks that its next claim should declare."""
 
     def __init__(self, namespace: Namespace, partition: Partition, claimant: Claimant) -> None:
+        self.partition = partition
         self._namespace = namespace
-        self._partition = partition
         self._claimant = claimant
         self._came_back_for_keys = False
         self.next_up: list[str] = []
         self.due_in: float | None = None
 
-    async def advance(self, reports: Sequence[Report], want: int, *, waits: bool) -> tuple[list[str], list[Grant]]:
+    async def advance(self, reports: Sequence[Report], want: int, *, waits: bool) -> tuple[list[Outcome], list[Grant]]:
         claimant = self._claimant
         hinted, self.next_up = self.next_up, []
         wanted = [claimant.confined_to] if claimant.confined_to else hinted[:MAX_BATCH]
-        handles = dict.fromkeys([report.task for report in reports] + wanted)
-        tasks = {handle: _task_keys(self._partition, handle) for handle in handles}
+        tasks = [task_keys(self.partition, handle) for handle in dict.fromkeys([r.task for r in reports] + [*wanted])]
         args: dict[str, Any] = {
             "reports": reports,
             "want": want,
@@ -104,14 +87,15 @@ class Advancer:
             # Having come back once, take what there is: rivals may outrun every hint.
             "saves_room": not self._came_back_for_keys,
         }
-        summary, *details = await self._namespace.run_once("advance", self._partition, list(tasks.values()), args)
+        # A bare claim is made again if it is lost, and whatever follows it waits for it too.
+        summary, *details = await self._namespace.run_once("advance", self.partition, tasks, args, durable=bool(reports))
         reply = _parse_reply(summary)
         self.next_up += reply.next_up
         self.due_in = None if reply.due_in is None else reply.due_in / 1000
         self._came_back_for_keys = len(reply.claims) < want and bool(reply.next_up)
-        token = f"{args['lane']}:{args['sequence']}"
-        return reply.outcomes, [
-            Grant(tasks[handle], step, token, attempt, alone, serial, trace, detail[0], pairs(detail[1:]))
-            for (handle, step, attempt, alone, serial, trace), detail in zip(reply.claims, details, strict=True)
-            if detail
-        ]
+        token, grants = f"{args['lane']}:{args['sequence']}", []
+        for grant, detail in zip(reply.claims, details, strict=True):
+            if detail:
+                grant.token, grant.spec, grant.inputs = token, detail[0], pairs(detail[1:])
+                grants.append(grant)
+        return reply.outcomes, grants

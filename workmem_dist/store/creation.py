@@ -7,15 +7,18 @@ from typing import Any
 import msgspec
 
 from workmem_dist.errors import Conflict
-from workmem_dist.model.bulky import pack
+from workmem_dist.model.bulky import Chunks, pack
 from workmem_dist.model.plan import Step
-from workmem_dist.model.stored import Write
 from workmem_dist.model.values import encode
 from workmem_dist.store import plan_rows
-from workmem_dist.store.keys import TaskKeys, new_handle
 from workmem_dist.store.namespace import Namespace
-from workmem_dist.store.plan_rows import CHARACTERS_A_CALL, Job
-from workmem_dist.store.task_store import TaskStore
+from workmem_dist.store.plan_rows import CHARACTERS_A_JOB, Job
+from workmem_dist.store.schema.keys import TaskKeys, new_handle
+from workmem_dist.store.schema.requests import Constraint, Write
+from workmem_dist.store.schema.rows import TaskRow
+from workmem_dist.store.task_io import TaskIO
+from workmem_dist.store.tasks import TaskStore
+from workmem_dist.store.values import Values
 
 
 async def create_task(
@@ -25,37 +28,35 @@ async def create_task(
     steps: Sequence[Step],
     constraints: Sequence[str],
     facts: Mapping[str, Any],
-    settings: dict[str, Any],
+    settings: TaskRow,
 ) -> TaskStore:
-    chunks: dict[str, str] = {}
+    chunks: Chunks = {}
     stored_goal = pack(encode(goal, "goal"), chunks)
     parts = [
-        *(("constraints", {"text": pack(encode(text, "constraint"), chunks)}) for text in constraints),
+        *(("constraints", Constraint(pack(encode(text, "constraint"), chunks))) for text in constraints),
         *(("facts", Write.of(key, "set", encode(value, f"fact {key!r}"), chunks)) for key, value in facts.items()),
         *(("jobs", job) for job in _plan_jobs(steps, chunks)),
     ]
     calls = _in_calls(parts)
     if chunks:  # They go up between the call that starts the task and the one that publishes it.
         calls.append({})
-    calls[0] = calls[0] | {
-        "goal": stored_goal,
-        "settings": settings | {"counts": {"blocked": len(steps)} if steps else {}},
-    }
+    settings.counts = {"blocked": len(steps)} if steps else {}
+    calls[0] = calls[0] | {"goal": stored_goal, "settings": settings}
     calls[-1] = calls[-1] | {"publish": True}
 
     partition = namespace.keys.partition_of(task_id)
-    task = TaskStore(namespace, TaskKeys(partition, new_handle(task_id)))
+    io = TaskIO(namespace, TaskKeys(partition, new_handle(task_id)))
     for number, call in enumerate(calls):
-        reply = await task.write("create", **call)
-        if "existing" in reply:
-            task = TaskStore(namespace, TaskKeys(partition, reply["existing"]))
-            if await task.read(("HGET", "task", "goal")) != [stored_goal]:
+        reply = await io.write("create", **call)
+        if reply.existing:
+            task = TaskStore(namespace, TaskKeys(partition, reply.existing))
+            if (await task.header()).goal != stored_goal:
                 raise Conflict(f"task {task_id!r} already exists with another goal")
-            break
+            return task
         if not number:
-            await task.upload(chunks)
-    await task.finish_jobs(reply)
-    return task
+            await Values(io).upload(chunks)
+    await io.finish_jobs(reply)
+    return TaskStore(namespace, io.keys)
 
 
 def _in_calls(parts: Sequence[tuple[str, Any]]) -> list[dict[str, Any]]:
@@ -63,8 +64,8 @@ def _in_calls(parts: Sequence[tuple[str, Any]]) -> list[dict[str, Any]]:
     load = 0
     for argument, part in parts:
         raw = msgspec.json.encode(part)
-        weight = len(raw) + 500  # Even a small part costs a few commands.
-        if load and load + weight > CHARACTERS_A_CALL:
+        weight = len(raw) + 1000  # Even a small part costs a few commands.
+        if load and load + weight > CHARACTERS_A_JOB:
             calls.append({})
             load = 0
         calls[-1].setdefault(argument, []).append(msgspec.Raw(raw))
@@ -72,12 +73,12 @@ def _in_calls(parts: Sequence[tuple[str, Any]]) -> list[dict[str, Any]]:
     return calls
 
 
-def _plan_jobs(steps: Sequence[Step], chunks: dict[str, str]) -> list[Job]:
+def _plan_jobs(steps: Sequence[Step], chunks: Chunks) -> list[Job]:
     specs = plan_rows.specs_of(steps, chunks)
     states = plan_rows.states_of(specs, itertools.count())
     return [
         *plan_rows.state_jobs(states),
         *plan_rows.spec_jobs(specs, chunks),
-        *plan_rows.link_jobs(plan_rows.edges({step_id: spec.after for step_id, spec in specs.items()})),
+        *plan_rows.edge_jobs({step_id: spec.after for step_id, spec in specs.items()}),
         *plan_rows.admit_jobs(states),
     ]

@@ -9,9 +9,11 @@ from typing import Any
 
 from workmem_dist.errors import InvalidValue, NotFound
 from workmem_dist.model.records import Event
-from workmem_dist.model.stored import moment
 from workmem_dist.store.namespace import PAGE, Namespace, pairs
-from workmem_dist.store.task_store import TaskStore, parse_task
+from workmem_dist.store.schema.keys import Field, Key, PartitionKey
+from workmem_dist.store.schema.rows import moment
+from workmem_dist.store.states import parse_task, read_header
+from workmem_dist.store.task_io import TaskIO
 
 BLOCK_SECONDS = 1
 CLUSTER_POLL_SECONDS = 0.25
@@ -23,29 +25,32 @@ Place = tuple[int, int]
 START = (0, 0)
 
 
-async def task_events(task: TaskStore, after: str | None, follow: bool) -> AsyncIterator[Event]:
-    async for page, has_ended in task_event_pages(task, after):
-        for event in page:
-            yield event
-        if len(page) < PAGE and (has_ended or not follow):
-            return
+class TaskEvents:
+    def __init__(self, io: TaskIO) -> None:
+        self._io = io
 
+    async def read(self, after: str | None, follow: bool) -> AsyncIterator[Event]:
+        async for page, has_ended in self.pages(after):
+            for event in page:
+                yield event
+            if len(page) < PAGE and (has_ended or not follow):
+                return
 
-async def task_event_pages(task: TaskStore, after: str | None) -> AsyncIterator[tuple[list[Event], bool]]:
-    """Each page, which may be empty, and whether the task had ended by then. Goes on until the task is deleted."""
-    cursor = _text(_parse_cursor(after, 1)[0])
-    await task.state()
-    while True:
-        try:
-            state, entries = await task.read(
-                ("HGET", "task", "state"), ("XRANGE", "events", f"({cursor}", "+", "COUNT", PAGE)
-            )
-        except NotFound:
-            return
-        cursor = entries[-1][0] if entries else cursor
-        yield [_event(at, at, fields, task.id) for at, fields in entries], bool(parse_task(state).ended_at)
-        if len(entries) < PAGE:
-            await _wait_for_entry(task.namespace, task.keys.key("events"), cursor)
+    async def pages(self, after: str | None) -> AsyncIterator[tuple[list[Event], bool]]:
+        """Each page, which may be empty, and whether the task had ended by then. Goes on until it is deleted."""
+        io, cursor = self._io, _text(_parse_cursor(after, 1)[0])
+        await read_header(io)
+        while True:
+            try:
+                state, entries = await io.read(
+                    ("HGET", Key.task, Field.state), ("XRANGE", Key.events, f"({cursor}", "+", "COUNT", PAGE)
+                )
+            except NotFound:
+                return
+            cursor = entries[-1][0] if entries else cursor
+            yield [_event(at, at, fields, io.id) for at, fields in entries], bool(parse_task(state).ended_at)
+            if len(entries) < PAGE:
+                await _wait_for_entry(io.namespace, io.keys.key(Key.events), cursor)
 
 
 async def monitor_events(namespace: Namespace, after: str | None, follow: bool) -> AsyncIterator[Event]:
@@ -115,7 +120,7 @@ async def _wait_for_entry(namespace: Namespace, stream: str, cursor: str) -> Non
 
 
 def _monitors(namespace: Namespace) -> list[str]:
-    return [partition.key("monitor") for partition in namespace.keys.partitions]
+    return [partition.key(PartitionKey.monitor) for partition in namespace.keys.partitions]
 
 
 def _parse_cursor(after: str | None, streams: int) -> list[Place]:

@@ -1,22 +1,20 @@
-"""One namespace on one server: finding tasks, and making writes safe to repeat."""
+"""One namespace on one server: its settings, its tasks and holders, and calls that are safe to repeat."""
 
 import secrets
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
+from msgspec import Struct
 
-from workmem_dist.errors import Conflict, InvalidValue, LeaseLost, NotFound, WorkmemError
-from workmem_dist.model.stored import Presence
-from workmem_dist.store.keys import CLUSTER_PARTITIONS, FORMAT, Keys, Partition, TaskKeys
+from workmem_dist.errors import Conflict, NotFound
+from workmem_dist.store.schema.keys import CLUSTER_PARTITIONS, FORMAT, Keys, Partition, PartitionKey, TaskKeys
+from workmem_dist.store.schema.rows import Presence
 from workmem_dist.store.transport.server import Server
 
+T = TypeVar("T")
 PAGE = 500
-
-
-class Outdated(Conflict):
-    """A fact is not at the version that a write expected."""
 
 
 class Lane:
@@ -25,6 +23,24 @@ class Lane:
     def __init__(self) -> None:
         self.id = secrets.token_urlsafe(9)
         self.sequence = 0
+
+
+class Heartbeat(NamedTuple):
+    """With a `presence`, the holder is listed in the roster."""
+
+    holder: str
+    lease: int
+    presence: Presence | None = None
+
+
+class Due(Struct):
+    """The handles that each timetable has due now, and the milliseconds until the next is."""
+
+    due_in: int | None = None
+    jobs_due: list[str] = []
+    leases_due: list[str] = []
+    chore_due: list[str] = []
+    expiry_due: list[str] = []
 
 
 class Namespace:
@@ -37,60 +53,66 @@ class Namespace:
     def patient(self) -> "Namespace":
         return Namespace(self.server.patient(), self.name)
 
-    async def agree_on_settings(self, long_term: str | None) -> None:
-        """With no store named, whichever the namespace has will do."""
-        if self.server.address.in_process:
-            return  # There is nobody to disagree with, and the default store follows the current folder.
+    async def settings(self, long_term: str | None = None) -> dict[str, str]:
+        """A new namespace takes this process's."""
         ours = {"format": str(FORMAT), "partitions": str(len(self.keys.partitions))}
         ours |= {"long_term": long_term} if long_term else {}
         theirs = pairs(await self.server.run("open", [self.keys.settings], ours, durable=False))
         advice = {
-            "format": "use the release of workmem-dist that wrote it",
             "partitions": "a namespace cannot move between a single server and a cluster",
             "long_term": "pass that store as long_term= or WORKMEM_LONG_TERM",
         }
-        for setting, value in ours.items():
-            if theirs[setting] != value:
-                raise Conflict(
-                    f"namespace {self.name!r} has {setting} {theirs[setting]!r}, but this process has {value!r}: "
-                    + advice[setting]
-                )
+        for setting in advice.keys() & ours.keys():
+            if theirs[setting] != ours[setting]:
+                raise self.disagreement(setting, theirs[setting], ours[setting], advice[setting])
+        return theirs
+
+    def disagreement(self, setting: str, theirs: str, ours: str, advice: str) -> Conflict:
+        return Conflict(f"namespace {self.name!r} has {setting} {theirs!r}, but this process has {ours!r}: {advice}")
+
+    async def check_long_term(self, long_term: str) -> None:
+        if not self.server.address.in_process:  # There, the default store follows the current folder.
+            await self.settings(long_term)
 
     async def rebind(self, long_term: str) -> None:
         await self.server.call(self.keys.settings, "HSET", self.keys.settings, "long_term", long_term, writes=True)
 
     async def run(
-        self, script: str, partition: Partition, tasks: Sequence[TaskKeys], args: dict[str, Any], *payloads: str
+        self,
+        script: str,
+        partition: Partition,
+        tasks: Sequence[TaskKeys],
+        args: dict[str, Any],
+        *payloads: str,
+        **options: bool,
     ) -> Any:
         keys = partition.keys.copy()
         for task in tasks:
             keys += task.keys
         args["tasks"], args["clustered"] = [task.handle for task in tasks], self.server.clustered
-        # Heartbeats and bare claims are made again if they are lost; whatever follows a claim waits for it too.
-        durable = script not in ("beat", "poll") and args.get("reports") != []
-        return await self.server.run(script, keys, args, *payloads, durable=durable)
+        return await self.server.run(script, keys, args, *payloads, **options)
 
-    async def run_once(self, script: str, partition: Partition, tasks: Sequence[TaskKeys], args: dict[str, Any]) -> Any:
+    async def run_once(
+        self,
+        script: str,
+        partition: Partition,
+        tasks: Sequence[TaskKeys],
+        args: dict[str, Any],
+        *payloads: str,
+        **options: bool,
+    ) -> Any:
         """Runs a script that keeps a receipt, adding the lane and sequence to `args`."""
         lane = self._lanes.pop() if self._lanes else Lane()
         lane.sequence += 1
         args["lane"], args["sequence"] = lane.id, lane.sequence
         try:
-            return await self.run(script, partition, tasks, args)
+            return await self.run(script, partition, tasks, args, *payloads, **options)
         finally:
             self._lanes.append(lane)
 
-    async def write(self, script: str, task: TaskKeys, **args: Any) -> dict[str, Any]:
-        """An argument that is None is left out, for Lua to see nil."""
-        given = {name: value for name, value in args.items() if value is not None}
-        reply: dict[str, Any] = msgspec.json.decode(await self.run_once(script, task.partition, [task], given))
-        if "refused" in reply:
-            raise _refusal(reply, task.id, args.get("step"))
-        return reply
-
     async def find(self, task_id: str) -> TaskKeys:
         partition = self.keys.partition_of(task_id)
-        key = partition.key("tasks")
+        key = partition.key(PartitionKey.tasks)
         handle = await self.server.call(key, "HGET", key, task_id)
         if handle is None:
             raise NotFound(f"there is no task {task_id!r} in namespace {self.name!r}")
@@ -100,58 +122,55 @@ class Namespace:
         """Oldest first."""
         found: defaultdict[float, list[TaskKeys]] = defaultdict(list)
         for partition in self.keys.partitions:
-            for handle, created in (await self.scan("ZSCAN", partition.key("created"))).items():
+            key, cursor, created_at = partition.key(PartitionKey.created), None, {}
+            while cursor != "0":
+                cursor, page = await self.server.call(key, "ZSCAN", key, cursor or 0, "COUNT", PAGE)
+                created_at |= pairs(page)
+            for handle, created in created_at.items():
                 found[float(created)].append(TaskKeys(partition, handle))
         return [task for created in sorted(found) for task in found[created]]
-
-    async def scan(self, command: str, key: str, cursor: str | None = None) -> dict[str, str]:
-        found: dict[str, str] = {}
-        while cursor != "0":
-            cursor, page = await self.server.call(key, command, key, cursor or 0, "COUNT", PAGE)
-            found |= pairs(page)
-        return found
-
-    async def leave(self, holder: str) -> None:
-        for partition in self.keys.partitions:
-            await self.run("beat", partition, [], {"holders": [], "leaving": [holder]})
 
     async def now(self, partition: Partition) -> int:
         """Milliseconds on the clock of the partition's server."""
         seconds, microseconds = await self.server.call(partition.keys[0], "TIME")
         return int(seconds) * 1000 + int(microseconds) // 1000
 
-    async def holders(self, partition: Partition) -> dict[str, str]:
-        """Everyone whose heartbeat has not run out, with their row in the roster if they have one."""
-        return pairs(await self.run("roster", partition, [], {}))
+    async def beat(self, partition: Partition, heartbeats: Sequence[Heartbeat], leaving: Sequence[str] = ()) -> None:
+        args = {"holders": list(map(_holder, heartbeats)), "leaving": leaving}
+        await self.run("beat", partition, [], args, durable=False)  # If it is lost, the next one will do.
+
+    async def poll(self, partition: Partition, heartbeat: Heartbeat) -> Due:
+        reply = await self.run("poll", partition, [], {"holder": _holder(heartbeat)}, durable=False)
+        return msgspec.json.decode(reply, type=Due)
+
+    async def leave(self, holder: str) -> None:
+        for partition in self.keys.partitions:
+            await self.beat(partition, [], [holder])
+
+    async def holders(self, partition: Partition) -> dict[str, Presence | None]:
+        """Everyone whose heartbeat has not run out, with their entry in the roster if they have one."""
+        rows = pairs(await self.run("roster", partition, [], {}))
+        return {holder: _presence(holder, row) if row else None for holder, row in rows.items()}
 
     async def roster(self) -> list[Presence]:
         """The live workers and coordinators. Each beats in every partition, so the first knows them all."""
-        roster = []
-        for holder, row in (await self.holders(self.keys.partitions[0])).items():
-            if not row:
-                continue
-            seen_at, _, info = row.partition(" ")
-            roster.append(
-                msgspec.structs.replace(msgspec.json.decode(info, type=Presence), id=holder, seen_at=int(seen_at))
-            )
-        return sorted(roster, key=lambda presence: (presence.coordinator, presence.id))
+        listed = filter(None, (await self.holders(self.keys.partitions[0])).values())
+        return sorted(listed, key=lambda presence: (presence.coordinator, presence.id))
+
+
+def _holder(heartbeat: Heartbeat) -> dict[str, Any]:
+    info = {"info": msgspec.json.encode(heartbeat.presence).decode()} if heartbeat.presence else {}
+    return {"id": heartbeat.holder, "lease": heartbeat.lease} | info
+
+
+def _presence(holder: str, row: str) -> Presence:
+    seen_at, _, info = row.partition(" ")
+    return msgspec.structs.replace(msgspec.json.decode(info, type=Presence), id=holder, seen_at=int(seen_at))
 
 
 def pairs(flat: Sequence[Any]) -> dict[str, Any]:
     return dict(zip(flat[::2], flat[1::2], strict=True))
 
 
-def gone(task_id: str) -> NotFound:
-    return NotFound(f"task {task_id!r} was deleted")
-
-
-def lost(task_id: str, step_id: str | None) -> LeaseLost:
-    return LeaseLost(f"this attempt no longer holds step {step_id!r} of task {task_id!r}")
-
-
-def _refusal(reply: dict[str, Any], task_id: str, step_id: str | None) -> WorkmemError:
-    kind = reply["refused"]
-    if kind in ("gone", "lost"):
-        return gone(task_id) if kind == "gone" else lost(task_id, step_id)
-    errors = {"outdated": Outdated, "conflict": Conflict, "invalid": InvalidValue, "missing": NotFound}
-    return errors[kind](reply["message"])
+def pages(items: Sequence[T], size: int) -> Iterator[Sequence[T]]:
+    return (items[start : start + size] for start in range(0, len(items), size))

@@ -7,6 +7,8 @@ from redis.asyncio.connection import AbstractConnection
 from redis.exceptions import RedisError
 
 from workmem_dist.store.namespace import Namespace
+from workmem_dist.store.schema.constants import CHECK_LEASES
+from workmem_dist.store.schema.keys import Channel
 from workmem_dist.store.transport.routing import exchange
 from workmem_dist.store.transport.server import REPLY_SECONDS
 
@@ -15,7 +17,29 @@ RESUBSCRIBE_SECONDS = 1
 QUIET_SECONDS, QUIET_SECONDS_WITH_FAILOVER = 30, 5
 
 
-async def listen(namespace: Namespace, channel: str, on_signal: Callable[[str | None], None]) -> None:
+async def listen_for_endings(namespace: Namespace, on_ending: Callable[[str | None], None]) -> None:
+    """Passes on the handle of each task that ends, and None if one may have been missed."""
+    await _listen(namespace, Channel.ended, on_ending)
+
+
+async def listen_as(
+    namespace: Namespace,
+    holder: str,
+    on_work: Callable[[str | None], None],
+    on_doubt: Callable[[], None] = lambda: None,
+) -> None:
+    """`on_work` gets the handle of a task that has work, or None for any. `on_doubt` says that a step may be lost."""
+
+    def on_signal(message: str | None) -> None:
+        if message in (None, CHECK_LEASES):
+            on_doubt()
+        if message != CHECK_LEASES:
+            on_work(message)
+
+    await _listen(namespace, Channel.holder + holder, on_signal)
+
+
+async def _listen(namespace: Namespace, channel: str, on_signal: Callable[[str | None], None]) -> None:
     """Passes on each message until cancelled, and None after each subscription, as one may have been missed."""
     name = namespace.keys.prefix + channel
     while True:

@@ -12,14 +12,14 @@ import msgspec
 from msgspec.structs import replace
 
 from workmem_dist.errors import InvalidPlan
-from workmem_dist.model.bulky import bulky_of, pack
+from workmem_dist.model.bulky import Chunks
 from workmem_dist.model.names import check_names
 from workmem_dist.model.plan import MAX_STEPS, Step, check_plan, graph_faults, listed
 from workmem_dist.model.records import ENDED
-from workmem_dist.model.stored import SpecRow, TaskRow
+from workmem_dist.store.schema.rows import SpecRow, TaskRow
 from workmem_dist.store import plan_rows
-from workmem_dist.store.plan_rows import Job
-from workmem_dist.store.task_store import TaskStore
+from workmem_dist.store.schema.requests import Edit, Page
+from workmem_dist.store.tasks import TaskStore
 
 IDS_IN_A_FAULT = 41
 
@@ -33,7 +33,7 @@ class Additions:
     is_redo: bool = False
     specs: dict[str, SpecRow] = field(default_factory=dict)
     before: dict[str, list[str]] = field(default_factory=dict)
-    chunks: dict[str, str] = field(default_factory=dict)
+    chunks: Chunks = field(default_factory=dict)
 
     async def add(self, steps: Iterable[Step], before: Iterable[str]) -> None:
         """Raises `InvalidPlan`, with every fault, and then adds nothing."""
@@ -44,51 +44,24 @@ class Additions:
             raise InvalidPlan([f"duplicate step id {name!r}" for name in repeated])
         grown = {target: self.before.get(target, []) + list(specs) for target in targets}
         draft = Additions(self.task, self.planner, self.is_redo, self.specs | specs, self.before | grown, self.chunks)
-        await draft._check(await settled_state(self.task))
+        await draft.check(await self.task.settled_state())
         self.specs, self.before = draft.specs, draft.before
 
-    async def edit(self) -> dict[str, Any]:
-        """Checks again, stages what is large, and gives the edit for lua/lib/replan.lua."""
-        state = await settled_state(self.task)
-        specs, stored, joins, dropped = await self._check(state)
-        rows = await self.task.steps(stored.keys() & specs.keys())
+    async def edit(self, chunks: Chunks) -> tuple[Edit, Page]:
+        """Checks again, and gives the edit with what carries it out. Bulky values are added to `chunks`."""
+        state = await self.task.settled_state()
+        specs, stored, joins, dropped = await self.check(state)
+        rows = await self.task.steps.get(stored.keys() & specs.keys())
         fresh = {name: spec for name, spec in specs.items() if name not in stored}
         changed = {
             name: spec
             for name, spec in specs.items()
             if name in stored and (spec != stored[name] or rows[name].skipped_for == "replaced")
         }
-        first_place = sum(state.counts.values())
-        places = [*(rows[name].place for name in changed), *range(first_place, first_place + len(fresh))]
-        written = changed | fresh
-        states, chunks = plan_rows.states_of(written, places), dict(self.chunks)
-        for row in states.values():
-            row.late = self.is_redo
-        parents = {name: spec.parents for name, spec in written.items()} | joins
-        targets = {name: replace(stored[name], joined=(*stored[name].joined, *new)) for name, new in joins.items()}
-        existing_parents = {parent for after in parents.values() for parent in after} - written.keys()
-        jobs = [
-            *plan_rows.jobs_for("retire", dropped, step=self.planner),
-            *plan_rows.state_jobs({name: states[name] for name in fresh}),
-            *(
-                {"kind": "replace", "step": name, "row": states[name], "parents": stored[name].parents}
-                for name in changed
-            ),
-            *plan_rows.spec_jobs(written | targets, chunks),
-            *plan_rows.link_jobs(plan_rows.edges(parents)),
-            *plan_rows.link_jobs(f"added\t{self.planner}\t{name}" for name in written if self.planner),
-            *plan_rows.jobs_for("release_each", sorted(existing_parents)),
-            *plan_rows.admit_jobs(states),
-        ]
-        staged = [_staged(job, chunks) for job in jobs]
-        await self.task.upload(chunks)
-        return {
-            "version": state.plan_version,
-            "count": len(fresh),
-            "jobs": staged,
-            "targets": [(name, len(new)) for name, new in joins.items()],
-            "reopens": self.is_redo,
-        }
+        places = {name: rows[name].place for name in changed}
+        chunks |= self.chunks
+        change = plan_rows.PlanChange(self.planner, self.is_redo, fresh, changed, places, stored, joins, dropped)
+        return plan_rows.edit_of(change, state, chunks)
 
     async def _known(self, steps: Any) -> list[str]:
         """The dependencies that exist, and if one does not, enough ids to name in the fault."""
@@ -97,16 +70,15 @@ class Additions:
             name for step in plan if isinstance(step.after, tuple) for name in step.after if isinstance(name, str)
         }
         wanted -= {step.id for step in plan if isinstance(step.id, str)} | self.specs.keys()
-        await settled_state(self.task)
-        known = list(await self.task.fields("steps", sorted(name for name in wanted if name.isprintable())))
+        await self.task.settled_state()
+        known = list(await self.task.steps.get(sorted(name for name in wanted if name.isprintable())))
         if len(known) < len(wanted):
-            ((_, page),) = await self.task.read(("HSCAN", "steps", 0, "COUNT", IDS_IN_A_FAULT))
-            known += sorted(page[::2])
+            known += await self.task.steps.some_ids(IDS_IN_A_FAULT)
         return [*self.specs, *known]
 
-    async def _check(self, state: TaskRow) -> tuple[dict[str, SpecRow], dict[str, SpecRow], dict[str, Any], list[str]]:
+    async def check(self, state: TaskRow) -> tuple[dict[str, SpecRow], dict[str, SpecRow], dict[str, Any], list[str]]:
         """The added specs, the stored ones that they touch, each target's new dependencies, and the steps dropped."""
-        stored = await self.task.specs([*self.specs, *self.before])
+        stored = await self.task.steps.specs([*self.specs, *self.before])
         faults = [
             f"duplicate step id {name!r}: the task already has that step"
             for name in self.specs
@@ -118,7 +90,7 @@ class Additions:
             name: replace(spec, joined=stored[name].joined) if name in stored else spec
             for name, spec in self.specs.items()
         }
-        joins, rows = {}, await self.task.steps(self.before)
+        joins, rows = {}, await self.task.steps.get(self.before)
         for target, added in self.before.items():
             spec = specs.get(target) or stored.get(target)
             if spec is None:
@@ -134,7 +106,7 @@ class Additions:
             faults = await self._cycles(specs, joins, self.is_redo or "skipped" in state.counts)
         if faults:
             raise InvalidPlan(faults)
-        earlier = await self.task.links("added", self.planner) if self.planner and self.is_redo else []
+        earlier = await self.task.steps.added_by(self.planner) if self.planner and self.is_redo else []
         return specs, stored, joins, [name for name in earlier if name not in specs]
 
     def _can_wait(self, target: str, status: str, attempts: int) -> bool:
@@ -147,25 +119,13 @@ class Additions:
         graph = {name: spec.parents for name, spec in specs.items()}
         level = {parent for parents in graph.values() for parent in parents} - graph.keys()
         while level:
-            rows = await self.task.steps(level)
-            above = await self.task.specs(
+            rows = await self.task.steps.get(level)
+            above = await self.task.steps.specs(
                 name for name in level if past_ended or rows[name].status not in ENDED - {"skipped"}
             )
             graph |= {name: (*(above[name].parents if name in above else ()), *joins.get(name, ())) for name in level}
             level = {parent for name in level for parent in graph[name]} - graph.keys()
         return graph_faults(graph)
-
-
-async def settled_state(task: TaskStore) -> TaskRow:
-    """The task's state once no edit or reopening is half done."""
-    while (state := await task.state()).spreading:
-        await task.finish_jobs({"pending": True})
-    return state
-
-
-def _staged(job: Job, chunks: dict[str, str]) -> Job:
-    bulky = bulky_of(pack(msgspec.json.encode(job).decode(), chunks))
-    return {"kind": "staged", "fields": bulky.fields} if bulky else job
 
 
 def _without(names: Sequence[str], unwanted: Iterable[str]) -> tuple[str, ...]:

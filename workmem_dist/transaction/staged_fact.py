@@ -7,9 +7,10 @@ from decimal import MAX_PREC, Context, Decimal
 from typing import Any
 
 from workmem_dist.errors import InvalidValue
-from workmem_dist.model.stored import Write
-from workmem_dist.model.values import decode, encode
-from workmem_dist.store.task_store import join_lists
+from workmem_dist.model.bulky import Chunks
+from workmem_dist.store.schema.requests import Write
+from workmem_dist.store.schema.rows import FactRow
+from workmem_dist.model.values import decode, encode, join_lists
 
 # Takes a fact's JSON, or None if it is not set, to what it becomes.
 Change = Callable[[str | None], str | None]
@@ -24,7 +25,7 @@ def updating(key: str, fn: Callable[[Any], Any], default: Any) -> Change:
 
 
 def add_numbers(a: str, b: str) -> str:
-    """The exact sum, as lua/lib/decimal.lua gives it."""
+    """The exact sum, as Redis will work it out."""
     total = format(Context(prec=MAX_PREC).add(Decimal(a), Decimal(b)), "f")
     return f"{total}.0" if "e" in a + b and "." not in total else total
 
@@ -34,7 +35,7 @@ class StagedFact:
     """The changes to one fact. They need its stored value only once an `update` is among them."""
 
     key: str
-    seen_version: int | None = None
+    seen: FactRow | None = None  # The first version that the handler was given.
     guarded: bool = False
     assigned: bool = False
     promote: bool | None = None
@@ -43,19 +44,18 @@ class StagedFact:
     op: str | None = None
     amounts: list[str] = field(default_factory=list)
     # The stored version that `value` was worked out from. None until one is read, or if the fact is assigned.
-    base_version: int | None = None
-    base_slot: int = 0
+    base: FactRow | None = None
     value: str | None = None
 
     def assign(self, encoded: str | None, promote: bool) -> None:
-        self.guarded = self.seen_version is not None
-        self.assigned, self.promote, self.value, self.base_version = True, promote, encoded, None
+        self.guarded = self.seen is not None
+        self.assigned, self.promote, self.value, self.base = True, promote, encoded, None
 
-    def rebase(self, version: int, slot: int, stored: str | None) -> None:
-        if version != self.base_version and not self.assigned:
+    def rebase(self, row: FactRow, stored: str | None) -> None:
+        if not self.assigned:
             for change in self.changes:
                 stored = change(stored)
-            self.base_version, self.base_slot, self.value = version, slot, stored
+            self.base, self.value = row, stored
 
     def update(self, change: Change) -> None:
         self._apply(change)
@@ -69,11 +69,12 @@ class StagedFact:
         self.op = op
         self.amounts.append(amount)
 
-    def write(self, chunks: dict[str, str]) -> Write | None:
+    def write(self, chunks: Chunks) -> Write | None:
         if self.assigned or self.updated:
             op = "unset" if self.value is None else "set" if self.assigned else "update"
             write = Write.of(self.key, op, self.value or "null", chunks, self.promote)
-            write.expect = (self.seen_version if self.guarded else None) if self.assigned else self.base_version
+            if rests_on := (self.seen if self.guarded else None) if self.assigned else self.base:
+                write.expect, write.slot = rests_on.version, rests_on.slot
             write.rerun = self.guarded
             return write
         if self.op == "append":
@@ -86,7 +87,7 @@ class StagedFact:
         return None
 
     def _apply(self, change: Change) -> None:
-        if self.assigned or self.base_version is not None:
+        if self.assigned or self.base:
             self.value = change(self.value)
         self.changes.append(change)
 

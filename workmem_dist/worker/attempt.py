@@ -7,12 +7,14 @@ from contextlib import suppress
 from typing import Any, Protocol
 
 from workmem_dist.client.claim import Claim
-from workmem_dist.errors import Conflict, LeaseLost, NotFound, Retry
+from workmem_dist.errors import Conflict, LeaseLost, NotFound, Retry, TaskFailed
 from workmem_dist.runtime import tracing
+from workmem_dist.runtime.claimer import Claimer
 from workmem_dist.runtime.log_context import working_on
 from workmem_dist.runtime.services import Services
-from workmem_dist.store.advance import Grant, Report
-from workmem_dist.worker.desk import Desk
+from workmem_dist.store.advance import Grant
+from workmem_dist.store.schema.requests import Outcome, Report
+from workmem_dist.transaction.transaction import Transaction
 
 Handler = Callable[[Claim], Awaitable[Any]]
 log = logging.getLogger("workmem_dist")
@@ -34,36 +36,37 @@ class Attempt:
 
     task: asyncio.Task[None]
 
-    def __init__(self, services: Services, grant: Grant, desk: Desk, deps: Any, slots: Slots) -> None:
+    def __init__(self, services: Services, grant: Grant, claimer: Claimer, slots: Slots) -> None:
         self.grant = grant
-        self._who = (grant.attempt, grant.step, grant.task.id)
-        self.claim = Claim(services, grant, self._send, deps)
-        self.claim._parked = Parked
-        self.reporting = False
-        self._desk = desk
+        self._services = services
+        self._transaction = Transaction(services, grant, self._send, Parked)
+        self._who = (grant.attempt, grant.step, self._transaction.task.id)
+        self._claimer = claimer
+        self._outbox = claimer.outbox_for(grant)
         self._slots = slots
+        self._reporting = False
         self._handler_returned = False
         self._handler_reported = False
         self._abandoned = False
         self._timer: asyncio.TimerHandle | None = None
 
-    async def run(self, handlers: Mapping[str, Handler]) -> None:
-        claim, span = self.claim, None
-        working_on.set((claim.task_id, self.grant.step, claim.attempt))
+    async def run(self, handlers: Mapping[str, Handler], deps: Any, lease: int) -> None:
+        transaction, grant, span = self._transaction, self.grant, None
+        working_on.set((transaction.task.id, grant.step, grant.attempt))
         try:
-            if self.grant.alone and await self._desk.send(claim._report("begin")) != "ok":
-                return
-            await claim._load()
-            if timeout := claim._spec.timeout:
+            if grant.alone:
+                await transaction.task.start_alone(grant.credentials, lease)
+            await transaction.load()
+            if timeout := transaction.spec.timeout:
                 self._timer = asyncio.get_running_loop().call_later(timeout, self._time_out, timeout)
-            span = tracing.start_attempt(self.grant, claim._spec.role, claim._services.namespace.name)
+            span = tracing.start_attempt(grant, transaction.spec.role, self._services.namespace.name)
             log.debug(f"{_WHO} has started", *self._who)
             with tracing.inside(span):
-                result = await handlers[claim._spec.role](claim)
+                result = await handlers[transaction.spec.role](Claim(self._services, transaction, deps))
             self._stop_clock()
             self._handler_returned = True
-            if not claim._ended_by:
-                await claim.complete(result)
+            if not transaction.ended_by:
+                await transaction.complete(result)
         except (KeyboardInterrupt, GeneratorExit):
             raise
         except BaseException as error:
@@ -71,19 +74,19 @@ class Attempt:
         finally:
             self._stop_clock()
             self._slots.vacate(self)
-            log.debug(f"{_WHO} has ended: %s", *self._who, claim._ended_by)
-            tracing.end_attempt(span, claim._ended_by, claim._error)
-            del self.claim  # It refers back to this attempt; without the cycle both are freed at once.
+            log.debug(f"{_WHO} has ended: %s", *self._who, transaction.ended_by)
+            tracing.end_attempt(span, transaction.ended_by, transaction.error)
+            del self._transaction  # It refers back to this attempt; without the cycle both are freed at once.
 
     def abandon(self, report: Report | None) -> None:
         """Gives the step up without waiting for the handler, which may be a thread or deaf to cancellation."""
-        if self.reporting or self._abandoned or self.task.done():
+        if self._reporting or self._abandoned or self.task.done():
             return
-        self._abandoned, self.claim._ended_by = True, "abandoned"
+        self._abandoned, self._transaction.ended_by = True, "abandoned"
         self._stop_clock()
         self._slots.vacate(self)
         if report:
-            self._desk.send(report)
+            self._outbox.send(report)
         self.task.cancel()
 
     def lose(self) -> None:
@@ -92,49 +95,45 @@ class Attempt:
             self.abandon(None)
 
     def hand_back(self) -> None:
-        self.abandon(release_of(self.grant))
+        self.abandon(self.grant.report("release"))
 
     async def _report_failure(self, error: BaseException) -> None:
         self._stop_clock()
         self._handler_returned = True
         cancelled = isinstance(error, asyncio.CancelledError)
-        if self._abandoned or (cancelled and self.reporting):
+        if self._abandoned or (cancelled and self._reporting):
             return
-        if cancelled and self._desk.clerk.cancelling():  # The event loop is closing, which is not the step's fault.
-            self._desk.send(release_of(self.grant))
+        if cancelled and self._claimer.is_cancelled:  # The event loop is closing, which is not the step's fault.
+            self._outbox.send(self.grant.report("release"))
             return
-        if self.claim._ended_by and isinstance(error, LeaseLost | Conflict | Parked | BaseExceptionGroup):
+        if self._transaction.ended_by and isinstance(error, LeaseLost | Conflict | Parked | BaseExceptionGroup):
             log.info("%s", error)
             return
         trace = None if isinstance(error, Retry | LeaseLost) else error
         log.warning(f"{_WHO} failed", *self._who, exc_info=trace)
-        with suppress(LeaseLost, NotFound):
-            await self.claim.fail(error)
+        with suppress(LeaseLost, NotFound, TaskFailed):
+            await self._transaction.fail(error)
 
     def _time_out(self, timeout: float) -> None:
         log.warning(f"{_WHO} timed out after %g s", *self._who, timeout)
-        report = self.claim._report("fail")
+        report = self.grant.report("fail")
         report.error, report.delay = f"timed out after {timeout:g} s (the step's timeout)", 0
-        self.claim._error = report.error
+        self._transaction.error = report.error
         self.abandon(report)
 
     def _stop_clock(self) -> None:
         if self._timer:
             self._timer.cancel()
 
-    def _send(self, report: Report) -> Awaitable[str]:
+    def _send(self, report: Report) -> Awaitable[Outcome]:
         if not self._handler_returned:
             self._handler_reported = True
-            return self._desk.send(report)
-        self.reporting = True
+            return self._outbox.send(report)
+        self._reporting = True
         self._slots.vacate(self)
-        return self._desk.send(report, self._go_on)
+        return self._outbox.send(report, self._go_on)
 
     def _go_on(self) -> None:
         if not self.task.done():
-            self.reporting = False
+            self._reporting = False
             self._slots.occupy(self)
-
-
-def release_of(grant: Grant) -> Report:
-    return Report(grant.task.handle, grant.step, grant.token, "release")

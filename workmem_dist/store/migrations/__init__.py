@@ -1,1 +1,29 @@
-"""From the formats of earlier releases to the current one."""
+"""Brings a namespace that an earlier release wrote to today's format."""
+
+from collections.abc import Callable
+
+from workmem_dist.store.migrations import tasks
+from workmem_dist.store.migrations.long_term import migrate_long_term
+from workmem_dist.store.namespace import Namespace
+from workmem_dist.store.schema.keys import FORMAT
+
+# An older release refuses any format but its own, so this keeps it out from the start.
+_UNDER_WAY = "1, being migrated to 2"
+
+
+async def open_namespace(namespace: Namespace, long_term: str | None, progress: Callable[[str], None]) -> None:
+    """Checks the settings, and migrates if need be. With no store named, whichever the namespace has will do."""
+    server, settings = namespace.server, namespace.keys.settings
+    if server.address.in_process:
+        return  # There is nobody to disagree with, and the default store follows the current folder.
+    found = (await namespace.settings(long_term))["format"]
+    if found == str(FORMAT):
+        return
+    if found not in ("1", _UNDER_WAY):
+        raise namespace.disagreement("format", found, str(FORMAT), "use the release of workmem-dist that wrote it")
+    await tasks.shut_older_processes_out(namespace)
+    await server.run("set_format", [settings], {"from": "1", "to": _UNDER_WAY})
+    await tasks.migrate_tasks(namespace, progress)
+    await migrate_long_term(server, namespace.keys, progress)
+    await server.run("set_format", [settings], {"from": _UNDER_WAY, "to": str(FORMAT)})
+    progress(f"namespace {namespace.name!r} now has format {FORMAT}")

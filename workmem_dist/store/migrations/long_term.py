@@ -10,7 +10,7 @@ import itertools
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any
 
-from workmem_dist.store.keys import Keys
+from workmem_dist.store.schema.keys import Keys
 from workmem_dist.store.long_term.entry import promotion_digest, terms_of
 from workmem_dist.store.long_term.keys import FORMAT_1_KEYS, GUARDS, ScopeKey, format_1_prefix
 from workmem_dist.store.long_term.rows import Summary, Version, record_arguments, sortable_at

@@ -41,6 +41,7 @@ class Address:
         """
         where = {"host": endpoint[0], "port": endpoint[1]} if endpoint else {}
         fixed = {"retry": Retry(NoBackoff(), 0), "socket_timeout": None, "protocol": 2, "decode_responses": True}
+        fixed["encoding_errors"] = "replace"  # Damaged bytes in one task must not break a reply that has others.
         options = {"socket_connect_timeout": CONNECT_SECONDS} | self.options | where | overrides | fixed
         return self.connection_class(**options)
 

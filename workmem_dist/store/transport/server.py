@@ -27,6 +27,10 @@ MAX_CALLS = 32
 log = logging.getLogger("workmem_dist")
 
 
+class Full(Unavailable):
+    """Redis is at its maxmemory."""
+
+
 @dataclass
 class _Node:
     idle: list[AbstractConnection] = field(default_factory=list)
@@ -41,6 +45,7 @@ class _Request(NamedTuple):
     script: scripts.Script | None = None
     writes: bool = False
     blocks: float = 0
+    droppable: bool = False
 
 
 class Server:
@@ -101,15 +106,18 @@ class Server:
         """Sends one command to the node that holds `key`. A blocking read says for how many seconds."""
         return await self._persist(_Request(key, command, None, writes, blocks))
 
-    async def run(self, name: str, keys: Sequence[str], arguments: Any, *payloads: str, durable: bool = True) -> Any:
-        """Runs lua/NAME.lua with `arguments` as JSON in ARGV[1]. A write that may be lost need not be `durable`."""
+    async def run(self, name: str, keys: Sequence[str], arguments: Any, *payloads: str, durable: bool = True, droppable: bool = False) -> Any:
+        """Runs a script with `arguments` as JSON in ARGV[1].
+
+        A write that may be lost need not be `durable`. One that is `droppable` never waits for a full Redis.
+        """
         script = scripts.load(name, shebang=not self.fake)
         if script.writes and self.clustered and "{" in keys[0]:
             # In a slot that is moving, Redis starts a script whose keys all exist, and then aborts it halfway if it
             # touches one that it has emptied. With a key that never exists, it is turned away whole.
             keys = [*keys, f"{keys[0]}:absent"]
         command = ("EVALSHA", script.sha, len(keys), *keys, msgspec.json.encode(arguments), *payloads)
-        return await self._persist(_Request(keys[0], command, script, script.writes and durable))
+        return await self._persist(_Request(keys[0], command, script, script.writes and durable, droppable=droppable))
 
     async def dedicated(self, key: str) -> AbstractConnection:
         """A connection that the caller owns."""
@@ -135,8 +143,8 @@ class Server:
                 return reply
             except exceptions.OutOfMemoryError:
                 trouble = f"Redis at {self.address.label} is at its maxmemory"
-                if not self._patient:
-                    raise Unavailable(trouble + (_UNKNOWN if failures else ", so nothing was written")) from None
+                if request.droppable or not self._patient:
+                    raise Full(trouble + (_UNKNOWN if failures else ", so nothing was written")) from None
             except Unreplicated as error:
                 trouble = f"Redis at {self.address.label} cannot acknowledge writes: {error}"
             except (OSError, exceptions.RedisError) as error:
@@ -161,7 +169,7 @@ class Server:
     async def _send(self, endpoint: Endpoint | None, request: _Request, repeated: bool = False) -> Any:
         if self._closed.is_set():
             raise WorkmemError("this memory is closed: use it inside its `connect` block")
-        idle, (key, command, script, writes, blocks) = self._nodes[endpoint].idle, request
+        idle, (key, command, script, writes, blocks, _) = self._nodes[endpoint].idle, request
         connection = idle.pop() if idle else self.address.dial(endpoint)
         try:
             async with asyncio.timeout(self._reply_seconds + blocks + writes * self.address.replica_wait):

@@ -4,8 +4,6 @@
 -- args: as lib/long_term_record needs them, and id, handle, promotion (digests), epoch (12 digits)
 -- ARGV[2]: part 0 of the body. The caller has written the others
 -- Returns 0, having written nothing, if a part is missing. Else 1.
---include long_term_receipt
---include long_term_record
 
 -- Records may arrive out of date order, so the value is compared with the next one too.
 local function number_with_same_value()
@@ -22,7 +20,7 @@ end
 
 local function store()
   local number = string.format('%010d', redis.call('HINCRBY', scope.totals, 'last', 1))
-  store_record(number, args, ARGV[2])
+  Records.store(number, args, ARGV[2])
   return number
 end
 
@@ -30,7 +28,7 @@ local function times_forgotten(key)
   return tonumber(redis.call('HGET', scope.forgettings, key) or 0)
 end
 
-return with_receipt(function()
+return ScopeCalls.once(function()
   local superseded = tonumber(args.epoch) < tonumber(redis.call('HGET', scope.fences, args.handle) or 0)
   local taken = args.handle == '' and scope.standing or scope.ids
   local forgettings = times_forgotten('') + times_forgotten(args.key)

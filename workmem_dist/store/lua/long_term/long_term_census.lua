@@ -2,7 +2,6 @@
 -- Counts what BM25 needs to know of one scope of long-term memory.
 -- args: ranges ([lowest score, highest score] for each term)
 -- Returns {records, their summed length, postings in each range...}
---include long_term_scope
 local counted = redis.call('HMGET', scope.totals, 'records', 'length')
 local counts = {tonumber(counted[1] or 0), tonumber(counted[2] or 0)}
 for _, range in ipairs(args.ranges) do

@@ -3,8 +3,6 @@
 -- What stays holds only digests and numbers.
 -- args: key (a digest, absent for the whole scope)
 -- Returns JSON: {records: how many were erased, more: whether there may be more}
---include long_term_erase
---include long_term_receipt
 local key = args.key
 
 -- UNLINK frees large values on another thread.
@@ -19,7 +17,7 @@ local function reply(erased, more)
   return cjson.encode({records = erased, more = more})
 end
 
-return with_receipt(function()
+return ScopeCalls.once(function()
   -- This makes a tombstone of each promotion so far.
   if redis.call('EXISTS', scope.promotions) == 1 then redis.call('HINCRBY', scope.forgettings, key or '', 1) end
   if not key then return reply(erase_scope(), false) end
@@ -31,12 +29,12 @@ return with_receipt(function()
       return reply(erased, false)
     end
     local number = version:match('(%d+) %x+$')
-    local id, handle, epoch = first_voucher(number):match('^%d+ (%x+) (%x*) (%d+)$')
+    local id, handle, epoch = Records.first_voucher(number):match('^%d+ (%x+) (%x*) (%d+)$')
     redis.call('ZREM', scope.vouchers, table.concat({number, id, handle, epoch}, ' '))
     redis.call('ZREM', scope.origins, table.concat({handle, epoch, number, id}, ' '))
     redis.call('SREM', scope.standing, id)
-    if not first_voucher(number) then
-      erase(number)
+    if not Records.first_voucher(number) then
+      Records.erase(number)
       erased = erased + 1
     end
     budget = budget - ID_COST

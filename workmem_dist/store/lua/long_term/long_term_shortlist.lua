@@ -2,7 +2,6 @@
 -- Describes some records of one scope of long-term memory, and the newest record of each one's key.
 -- args: numbers
 -- Returns {{number, summary}, ...}, each record once
---include long_term_scope
 local rows, seen = {}, {}
 
 local function describe(number)

@@ -2,7 +2,6 @@
 -- Fences off a handle's earlier epochs in one scope of long-term memory, and withdraws some of what they added.
 -- args: handle (a digest), epoch (12 digits)
 -- Returns 1 if there may be more to withdraw, else 0.
---include long_term_erase
 
 if tonumber(args.epoch) > tonumber(redis.call('HGET', scope.fences, args.handle) or 0) then
   redis.call('HSET', scope.fences, args.handle, args.epoch)
@@ -14,7 +13,7 @@ while budget > 0 do
   redis.call('ZREM', scope.origins, added)
   redis.call('SREM', scope.ids, id)
   redis.call('ZREM', scope.vouchers, table.concat({number, id, args.handle, epoch}, ' '))
-  if not first_voucher(number) then erase(number) end
+  if not Records.first_voucher(number) then Records.erase(number) end
   budget = budget - ID_COST
 end
 return 1

@@ -1,0 +1,91 @@
+"""`connect`, and the other ways in which the command line opens a namespace."""
+
+import os
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+
+from workmem_dist.client.memory import Memory
+from workmem_dist.client.single_claims import SingleClaims
+from workmem_dist.context.tokens import Tokenizer
+from workmem_dist.errors import InvalidValue
+from workmem_dist.longterm import open_store, store_name
+from workmem_dist.longterm.protocol import LongTermSetting, MigratingStore
+from workmem_dist.model.names import check_namespace
+from workmem_dist.runtime.concurrency import shielded
+from workmem_dist.runtime.endings import Endings
+from workmem_dist.runtime.heartbeats import Heartbeats
+from workmem_dist.runtime.log_context import log
+from workmem_dist.runtime.services import Services
+from workmem_dist.store.migrations import open_namespace
+from workmem_dist.store.namespace import Namespace
+from workmem_dist.store.transport.address import parse_address
+from workmem_dist.store.transport.health import refuse_eviction
+from workmem_dist.store.transport.server import Server
+
+Opening = AbstractAsyncContextManager[Memory]
+
+
+def connect(
+    url: str | None = None,
+    *,
+    namespace: str | None = None,
+    long_term: str | LongTermSetting | None = None,
+    tokenizer: str | Callable[[str], int] | None = None,
+) -> Opening:
+    """Opens a namespace. The defaults come from WORKMEM_URL, WORKMEM_NAMESPACE and WORKMEM_LONG_TERM."""
+    return _opened(url, namespace, long_term, tokenizer)
+
+
+def connect_unbound(url: str | None, namespace: str | None) -> Opening:
+    """Opens a namespace whatever its long-term store, in order to switch that."""
+    return _opened(url, namespace, bound=False)
+
+
+def connect_to_examine(url: str | None, namespace: str | None) -> Opening:
+    """Opens a namespace even on a server that `connect` would refuse for its eviction policy."""
+    return _opened(url, namespace, examining=True)
+
+
+def connect_to_migrate(url: str | None, namespace: str | None, progress: Callable[[str], None]) -> Opening:
+    """Also migrates the long-term store, which would otherwise do so on its first use."""
+    return _opened(url, namespace, progress=progress)
+
+
+@asynccontextmanager
+async def _opened(
+    url: str | None,
+    namespace: str | None,
+    long_term: str | LongTermSetting | None = None,
+    tokenizer: str | Callable[[str], int] | None = None,
+    *,
+    bound: bool = True,
+    examining: bool = False,
+    progress: Callable[[str], None] | None = None,
+) -> AsyncIterator[Memory]:
+    url = url or os.environ.get("WORKMEM_URL")
+    if not url:
+        raise InvalidValue(
+            "no Redis URL: pass one or set WORKMEM_URL, such as redis://localhost:6379 "
+            "(`workmem dev-server` starts a local server)"
+        )
+    name = check_namespace(os.environ.get("WORKMEM_NAMESPACE") or "default" if namespace is None else namespace)
+    long_term = (long_term or os.environ.get("WORKMEM_LONG_TERM") or None) if bound else None
+    server = Server(parse_address(url))
+    async with AsyncExitStack() as stack:
+        stack.push_async_callback(shielded, server.close)
+        await server.open()
+        if not examining:
+            await refuse_eviction(server)
+        space = Namespace(server, name)
+        store, identity = open_store(long_term, server, space.keys, name), store_name(long_term, server)
+        stack.push_async_callback(shielded, store.close)
+        services = Services(space, store, identity, Tokenizer(tokenizer), Heartbeats(space), Endings(space))
+        await open_namespace(space, identity if bound else None, progress or (lambda line: log.info("%s", line)))
+        if progress and isinstance(store, MigratingStore):
+            await store.migrate(progress)
+        stack.callback(services.heartbeats.close)
+        stack.push_async_callback(services.endings.close)
+        claims = SingleClaims(services)
+        stack.push_async_callback(claims.close)
+        stack.push_async_callback(services.stop_loops)
+        yield Memory(services, claims)

@@ -1,0 +1,115 @@
+"""The two round trips that fetch what a context may draw on: a bounded amount, whatever the size of the task."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from workmem_dist.model.bulky import bulky_of
+from workmem_dist.model.digests import Digest
+from workmem_dist.store.digests import parse_index
+from workmem_dist.store.facts import Facts, parse_facts
+from workmem_dist.store.namespace import pairs
+from workmem_dist.store.notes import parse_note
+from workmem_dist.store.schema.keys import Field, Index, Key
+from workmem_dist.store.schema.rows import FactRow, NoteRow, StepRow, TaskRow
+from workmem_dist.store.states import parse_task
+from workmem_dist.store.steps import parse_spec, parse_step
+from workmem_dist.store.task_io import TaskIO, links_under
+
+FACTS_AT_EACH_END = 100
+MOST_NOTES = 400
+MOST_OTHERS = 16
+MOST_NEIGHBOURS = 5
+MOST_FEEDBACK = 5
+
+
+class Survey(NamedTuple):
+    """What there is. `near` has the steps that wait for this one; for the task's view, those that are ready."""
+
+    state: TaskRow
+    goal: str
+    constraints: dict[str, bool]
+    digests: list[Digest]
+    fact_count: int
+    oldest_facts: list[str]
+    newest_facts: list[str]
+    finished: list[str]
+    near: list[str]
+    feedback: list[int]
+    notes: dict[int, str]  # by number, what tells the note from another of that number which Redis has lost
+    note_count: int
+
+
+class Fetched(NamedTuple):
+    facts: dict[str, FactRow]
+    results: dict[str, str]
+    steps: dict[str, StepRow]
+    instructions: dict[str, str]
+    notes: dict[int, NoteRow]
+
+
+class ContextReads:
+    def __init__(self, io: TaskIO, facts: Facts) -> None:
+        self._io = io
+        self._facts = facts
+        self._last_notes: dict[str, NoteRow] = {}  # Notes never change, so a tool loop fetches each once.
+
+    async def survey(self, step_id: str | None) -> Survey:
+        owners = ["", step_id] if step_id else [""]
+        near = (
+            links_under(Index.pending, step_id, limit=MOST_NEIGHBOURS)
+            if step_id
+            else ("ZRANGE", Key.ready, 0, MOST_NEIGHBOURS - 1)
+        )
+        (row, goal), rules, digests, fact_count, oldest, newest, finished, neighbours, feedback, *notes = await self._io.read(
+            ("HMGET", Key.task, Field.state, Field.goal),
+            ("HGETALL", Key.constraints),
+            ("HGET", Key.digests, Field.digest_index),
+            ("ZCARD", Key.fact_order),
+            ("ZRANGE", Key.fact_order, 0, FACTS_AT_EACH_END - 1),
+            ("ZRANGE", Key.fact_order, -FACTS_AT_EACH_END, -1),
+            ("ZRANGE", Key.uncompacted, -MOST_OTHERS, -1),
+            near,
+            links_under(Index.feedback, step_id or "", limit=MOST_FEEDBACK, backwards=True),
+            *(links_under(Index.note, owner, limit=MOST_NOTES, backwards=True) for owner in owners),
+            *(("ZLEXCOUNT", Key.links, f"[{Index.note}\t{owner}\t", f"({Index.note}\t{owner}\n") for owner in owners),
+        )
+        return Survey(
+            parse_task(row),
+            goal,
+            await self._facts.constraints(pairs(rules)),
+            parse_index(digests),
+            fact_count,
+            oldest,
+            newest,
+            finished,
+            [member.rpartition("\t")[2] for member in neighbours],
+            sorted(map(_number_in, feedback)),
+            dict(sorted((_number_in(link), link) for page in notes[: len(owners)] for link in page)),
+            sum(notes[len(owners) :]),
+        )
+
+    async def fetch(self, survey: Survey, facts: Iterable[str], results: Iterable[str], steps: Sequence[str]) -> Fetched:
+        """These, and the survey's notes and near steps."""
+        known = self._last_notes
+        found = await self._io.fields_of(
+            {
+                Key.facts: facts,
+                Key.results: results,
+                Key.steps: [*steps, *survey.near],
+                Key.specs: survey.near,
+                Key.notes: [str(number) for number, link in survey.notes.items() if link not in known],
+            }
+        )
+        notes = {n: known.get(link) or parse_note(found[Key.notes][str(n)]) for n, link in survey.notes.items()}
+        self._last_notes = {survey.notes[number]: note for number, note in notes.items()}
+        return Fetched(
+            parse_facts(found[Key.facts]),
+            found[Key.results],
+            {name: parse_step(row) for name, row in found[Key.steps].items()},
+            {name: "" if bulky_of(row) else parse_spec(row).instruction for name, row in found[Key.specs].items()},
+            notes,
+        )
+
+
+def _number_in(link: str) -> int:
+    return int(link.split("\t")[2])

@@ -1,0 +1,66 @@
+"""A step's journal: the entries that outlive its attempts. lua/lib/journal.lua says how long each kind lasts."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from workmem_dist.store.commits import READS_A_PAGE
+from workmem_dist.store.namespace import pages
+from workmem_dist.store.schema.requests import Credentials, Read
+from workmem_dist.store.schema.rows import JournalEntry
+from workmem_dist.store.task_io import VALUES_A_CALL, TaskIO
+
+_parse_entry = msgspec.json.Decoder(JournalEntry).decode
+
+
+class EffectStart(NamedTuple):
+    """The effect has begun if nothing was found. With `void`, something that the step read has been corrected."""
+
+    found: Literal["nothing", "receipt", "unknown", "void"]
+    idempotency_key: str
+
+
+class Journals:
+    def __init__(self, io: TaskIO) -> None:
+        self._io = io
+
+    async def read(self, step_id: str) -> dict[tuple[str, str], JournalEntry]:
+        """What the step's next run replays, by kind and key, in order. It takes one call unless it is long."""
+        entries, after, more = {}, dict[int, str](), True
+        while more:
+            eras = await self._io.query("read_journal", step=step_id, limit=VALUES_A_CALL, after=after)
+            for number, members in enumerate(eras, 1):
+                for member in members:
+                    kind, key, entry = member.split("\t", 2)
+                    entries[kind, key], after[number] = _parse_entry(entry), f"{kind}\t{key}\n"
+            more = any(len(members) == VALUES_A_CALL for members in eras)
+        return dict(sorted(entries.items(), key=lambda item: item[1].number))
+
+    async def start_effect(self, by: Credentials, key: str, idempotent: bool, reads: Sequence[Read]) -> EffectStart:
+        reply = await self._io.write(
+            "start_effect", by=by, key=key, idempotent=idempotent, reads=await self._all_but_a_page(by, reads)
+        )
+        name = f"{self._io.keys.handle}\teffect\t{by.step}\t{reply.generation}\t{key}"
+        return EffectStart(reply.found, hashlib.sha256(name.encode()).hexdigest()[:32])
+
+    async def finish_effect(self, by: Credentials, key: str, stored: str | None, reads: Sequence[Read] = ()) -> None:
+        """With no value, records that the effect did not happen."""
+        await self._io.write("finish_effect", by=by, key=key, value=stored, reads=await self._all_but_a_page(by, reads))
+
+    async def resolve_effect(self, step_id: str, key: str, stored: str | None) -> None:
+        await self._io.write("resolve_effect", step=step_id, key=key, value=stored)
+
+    async def reserve_tokens(self, by: Credentials, key: str, tokens: int) -> bool:
+        """False if they do not fit, which pauses the task."""
+        return (await self._io.write("reserve_tokens", by=by, key=key, tokens=tokens)).applied
+
+    async def settle_tokens(self, step_id: str, key: str, tokens: int) -> None:
+        await self._io.write("settle_tokens", step=step_id, key=key, tokens=tokens)
+
+    async def _all_but_a_page(self, by: Credentials, reads: Sequence[Read]) -> Sequence[Read]:
+        """Sends those reads ahead, and gives the rest."""
+        for page in pages(reads[READS_A_PAGE:], READS_A_PAGE):
+            await self._io.write("pin_reads", by=by, reads=page)
+        return reads[:READS_A_PAGE]

@@ -1,0 +1,108 @@
+-- Jobs that carry a step's end, or its reopening, to the steps that depend on it.
+-- An edge is in the index `pending` until its parent has ended, and then in `hit` or `clear`.
+local function failure_behind(task, id)
+  local parent_id = Links.first(task, $Index.cause, id)
+  local parent = parent_id and Steps.read(task, parent_id)
+  return parent and (parent.status == 'failed' and "step '" .. parent_id .. "' failed: " .. parent.error or parent.error)
+end
+
+-- Decides about a step whose dependencies have all ended. `hits` counts those that bear on its `when`.
+local function decide(task, id, step)
+  local standing = step.standing
+  local skipped_for = standing and not standing.overruled and standing.skipped_for
+  if skipped_for == 'operator' or skipped_for == 'replaced' then return Reopening.restore(task, id, step) end
+  if step.when ~= 'always' and (step.when == 'failed') ~= (step.hits ~= nil) then
+    local cause = failure_behind(task, id)
+    step.skipped_for = cause and 'failure' or 'when'
+    step.error = cause or (step.when and 'not needed: no dependency failed' or 'not needed: a dependency was not needed')
+    return Steps.finish(task, id, step, 'skipped')
+  end
+  if standing and standing.status ~= 'skipped' and not step.dirty then return Reopening.restore(task, id, step) end
+  if step.must_ask and step.effects then return Approvals.ask(task, id, step) end
+  if standing and not step.redoing then
+    local interventions = task.state.interventions
+    step.streak, step.streak_since = step.streak_since == interventions and (step.streak or 0) + 1 or 1, interventions
+    if step.streak > $LONGEST_STREAK then
+      step.error = 'redone ' .. $LONGEST_STREAK .. ' times without settling: steps keep changing facts that each other read'
+      return Steps.finish(task, id, step, 'failed')
+    end
+  end
+  Steps.make_ready(task, id, step)
+end
+
+-- Steps that may have nothing to wait for: {steps}.
+function Dependencies.admit(task, job)
+  return Jobs.each_step(task, job, 1, function(id)
+    local step = Steps.edit(task, id)
+    if step.status == 'blocked' and not step.pending and not task.state.cancelling then decide(task, id, step) end
+  end)
+end
+
+-- Whether the way `parent` ended counts against when='succeeded', or in favour of when='failed'.
+local function is_hit(parent, child)
+  if parent.status == 'succeeded' or parent.skipped_for == 'replaced' or child.when == 'always' then return false end
+  if child.when == 'failed' then return parent.skipped_for ~= 'when' end
+  return parent.skipped_for ~= 'operator' and not (parent.status == 'failed' and parent.allow_failure)
+end
+
+-- A step is `late` if it first succeeded after steps that depend on it had run. Their serials then move behind it.
+local function keep_behind(task, parent, child)
+  local floor = parent.serial or parent.floor or 0
+  if not child.serial then
+    child.late, child.floor = true, math.max(child.floor or 0, floor)
+  elseif floor > child.serial then
+    child.late, child.serial = true, Tasks.tick(task)
+  end
+end
+
+-- Tells its dependants that a step has ended: {step}.
+function Dependencies.release(task, job)
+  local parent, limit = Steps.read(task, job.step), math.ceil(budget)
+  if task.state.cancelling or not Steps.ENDED[parent.status] then return true end
+  local children = members(task.key.links, $Index.pending .. '\t' .. job.step, limit)
+  for _, id in ipairs(children) do
+    if not Jobs.may_go_on(task) then return false end
+    local child = Steps.edit(task, id)
+    local hit = is_hit(parent, child)
+    Links.remove(task, $Index.pending, job.step, id)
+    Links.add(task, hit and $Index.hit or $Index.clear, job.step, id)
+    tally(child, 'pending', -1)
+    if hit then
+      tally(child, 'hits', 1)
+      if not child.when and parent.skipped_for ~= 'when' then Links.add(task, $Index.cause, id, job.step) end
+    end
+    if parent.late then keep_behind(task, parent, child) end
+    if child.basis and parent.changed > child.basis and not Steps.ENDED[child.status] then Reopening.invalidate(task, id, child) end
+    if not child.pending and child.status == 'blocked' then decide(task, id, child) end
+    budget = budget - 1
+  end
+  budget = budget - 0.25
+  return #children < limit
+end
+
+-- Has existing steps release the new steps that depend on them: {steps}.
+function Dependencies.release_each(task, job)
+  return Jobs.each_step(task, job, 0.25, function(id) Jobs.add(task, {kind = 'release', step = id}) end)
+end
+
+-- Makes a reopened step's dependants wait for it again: {step}.
+function Dependencies.block_dependants(task, job)
+  for _, index in ipairs({$Index.clear, $Index.hit}) do
+    local limit = math.max(math.ceil(budget / 2), 1)
+    local children = members(task.key.links, join(index, job.step), limit)
+    for _, id in ipairs(children) do
+      local child = Steps.edit(task, id)
+      Links.remove(task, index, job.step, id)
+      Links.add(task, $Index.pending, job.step, id)
+      tally(child, 'pending', 1)
+      if index == $Index.hit then
+        tally(child, 'hits', -1)
+        Links.remove(task, $Index.cause, id, job.step)
+      end
+      if not task.state.cancelling then Reopening.block(task, id, child) end
+    end
+    budget = budget - 2 * #children - 0.5
+    if #children == limit then return false end
+  end
+  return true
+end

@@ -1,0 +1,89 @@
+-- What each step read, so that a correction can find it. A read is {key, slot, version}: the last entry that it saw,
+-- and the fact's version then. Its link also names the attempt, or 0 if an effect rests on it, which is for good.
+local REVISIONS_CHECKED = 500
+
+local function link_of(read, attempt, id)
+  return join($Index.reader, read[1], padded(read[2]), read[3], attempt, id)
+end
+
+-- A revision is {key, version, from, to, serial, late}: reads made before `version`, of slots from `from` up to `to`,
+-- are void for steps that come after `serial`. A `late` one is by a step that has moved behind its own dependants,
+-- so it voids those of blocked steps too.
+function Reads.void(task, revision)
+  task.state.revised = true
+  Links.add(task, $Index.revised, revision.key, padded(revision.version), revision.from, revision.to, revision.late and 0 or revision.serial)
+  revision.kind = 'invalidate_readers'
+  Jobs.add_urgent(task, revision)
+end
+
+local function is_void(task, read, serial)
+  local revisions = members(task.key.links, join($Index.revised, read[1]), REVISIONS_CHECKED, padded(read[3]) .. '\n')
+  budget = budget - 0.25 - #revisions / 20
+  for _, revision in ipairs(revisions) do
+    local from, to, after = revision:match('^%d+\t(%d+)\t(%d+)\t(%d+)$')
+    if tonumber(from) <= read[2] and read[2] < tonumber(to) and (serial or $NEVER) > tonumber(after) then return true end
+  end
+  return #revisions == REVISIONS_CHECKED  -- Running the step again is safe, and looking further is not bounded.
+end
+
+-- The name of the first fact or step whose read is void.
+function Reads.first_void(task, step, reads)
+  for _, read in ipairs(task.state.revised and reads or NONE) do
+    if is_void(task, read, step.serial) then return (read[1]:gsub('^' .. $RESULT, '')) end
+  end
+end
+
+-- Puts a page of this attempt's reads on record.
+function Reads.add_page(task, id, step, reads, number)
+  local rows = {}
+  for i, read in ipairs(reads) do rows[2 * i - 1], rows[2 * i] = '0', link_of(read, step.attempts, id) end
+  call('ZADD', task.key.links, unpack(rows))
+  call('HSET', task.key.ledger, join($Ledger.reads, id, step.attempts, number), cjson.encode(reads))
+  budget = budget - #reads / 4
+end
+
+-- {step, attempt, pages}
+function Reads.drop_reads(task, job)
+  local field, links = join($Ledger.reads, job.step, job.attempt, job.pages), {}
+  for i, read in ipairs(cjson.decode(call('HGET', task.key.ledger, field))) do links[i] = link_of(read, job.attempt, job.step) end
+  call('ZREM', task.key.links, unpack(links))
+  call('HDEL', task.key.ledger, field)
+  job.pages, budget = job.pages - 1, budget - #links / 4
+  return job.pages == 0
+end
+
+-- This attempt's pages take the place of an earlier attempt's.
+function Reads.replace_earlier(task, id, step, pages)
+  if step.read_pages then
+    local job = {kind = 'drop_reads', step = id, attempt = step.read_attempt, pages = step.read_pages}
+    if not Reads.drop_reads(task, job) then Jobs.add_exclusive(task, job) end
+  end
+  step.read_pages, step.read_attempt = pages, pages and step.attempts
+end
+
+-- What an effect rests on stays on record whatever becomes of the attempt.
+function Reads.pin(task, id, reads)
+  for _, read in ipairs(reads or NONE) do call('ZADD', task.key.links, '0', link_of(read, 0, id)) end
+end
+
+-- Redoes the steps whose reads a revision made void.
+function Reads.invalidate_readers(task, job)
+  local limit = math.ceil(budget / 2)
+  local links = members(task.key.links, join($Index.reader, job.key), limit, job.cursor or padded(job.from))
+  for _, link in ipairs(links) do
+    local slot, version, attempt, id = link:match('^(%d+)\t(%d+)\t(%d+)\t(.*)$')
+    if tonumber(slot) >= job.to or task.state.cancelling then return true end
+    local step = Steps.read(task, id)
+    if tonumber(version) < job.version and ((step.serial or $NEVER) > job.serial or (job.late and step.pending)) then
+      -- A running step's own reads are checked when it commits, but not those behind an earlier attempt's effect.
+      if step.status ~= 'running' then
+        Reopening.redo(task, id, Steps.edit(task, id))
+      elseif attempt == '0' then
+        Steps.edit(task, id).overtaken = true
+      end
+    end
+    budget = budget - 2
+  end
+  job.cursor, budget = links[#links], budget - 0.5
+  return #links < limit
+end

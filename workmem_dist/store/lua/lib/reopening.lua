@@ -1,0 +1,84 @@
+-- Sends steps back to wait. One that had ended keeps its `standing` outcome, and gets it back without running
+-- unless it turns out `dirty`: something that it relied on did change.
+local function take_out_of_digests(task, id, step)
+  task.state.uncompacted = task.state.uncompacted - call('ZREM', task.key.uncompacted, id)
+  if step.digest and Links.add(task, $Index.stale, padded(step.digest)) then tally(task.state, 'stale_digests', 1) end
+  step.digest, step.checked_clear, step.checked_hit = nil, nil, nil
+end
+
+-- A running step goes on, as what it waits for may come out the same. It is blocked when its attempt ends.
+function Reopening.block(task, id, step)
+  if step.status == 'blocked' or step.status == 'running' then return end
+  if Steps.ENDED[step.status] then
+    Lifecycle.reopen(task)
+    if step.status == 'failed' and not step.allow_failure then task.state.failures = task.state.failures - 1 end
+    step.standing = {status = step.status, error = step.error, skipped_for = step.skipped_for}
+    step.dirty, step.sent_back, step.skipped_for = step.sent_back, nil, nil
+    take_out_of_digests(task, id, step)
+    Jobs.add_urgent(task, {kind = 'block_dependants', step = id})
+  end
+  Steps.dequeue(task, id, step)
+  Steps.set_status(task, step, 'blocked')
+  Events.emit(task, 'step.blocked', 'step', id)
+end
+
+-- The step has to run again. The caller admits it, if it waits for nothing.
+function Reopening.invalidate(task, id, step)
+  if step.status == 'running' then
+    Steps.revoke(task, id, step)
+    Steps.set_status(task, step, 'blocked')
+    Events.emit(task, 'step.blocked', 'step', id)
+  end
+  Reopening.block(task, id, step)
+  step.dirty, step.must_ask, step.overtaken = true, step.effects and true, nil
+  tally(step, 'round', 1)
+end
+
+function Reopening.redo(task, id, step)
+  Reopening.invalidate(task, id, step)
+  Jobs.add(task, {kind = 'admit', steps = {id}})
+end
+
+function Reopening.restore(task, id, step)
+  step.error, step.skipped_for = step.standing.error, step.standing.skipped_for
+  Steps.finish(task, id, step, step.standing.status)
+end
+
+function Reopening.skip(task, id, step, reason, why)
+  Reopening.invalidate(task, id, step)
+  step.skipped_for, step.error = reason, why
+  Steps.finish(task, id, step, 'skipped')
+end
+
+-- Why the step cannot be sent back, if it cannot.
+function Reopening.objection(task, id)
+  local step = Steps.read(task, id)
+  if not step then return "task '" .. task.id .. "' has no step '" .. id .. "'" end
+  if step.status == 'skipped' and step.skipped_for ~= 'operator' then
+    return "step '" .. id .. "' cannot be redone, as it would be skipped again: " .. step.error
+  end
+end
+
+-- {step, note, by}. The note, if any, is feedback for the step's contexts.
+function Reopening.send_back(task, request)
+  if task.state.cancelling then return true end
+  local id, step = request.step, Steps.edit(task, request.step)
+  if request.note then Notes.add(task, $Index.feedback, id, request.note) end
+  Events.emit(task, 'step.sent_back', 'step', id, 'by', request.by or '')
+  local just_resolved = step.status == 'failed' and step.resolved
+  Reopening.redo(task, id, step)
+  step.keeps_notes = true
+  if just_resolved then step.must_ask = nil end
+  if step.standing then step.standing.overruled = true end
+  budget = budget - 2
+  return true
+end
+
+-- For a step that had succeeded and now ends otherwise.
+function Reopening.withdraw_work(task, id, step)
+  Writes.retract_all(task, id, step)
+  Results.replace(task, id, step, nil)
+  Links.remove(task, $Index.promote, 'step', id)
+  if step.planner then Jobs.add(task, {kind = 'retire_added', step = id}) end
+  step.serial = nil
+end

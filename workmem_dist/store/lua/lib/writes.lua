@@ -1,0 +1,67 @@
+-- A step's writes to facts. One with `rerun` rests on a value that the handler saw; any other with `expect` comes from
+-- a pure function, which the sender applies again. A redo's write has `own`, the slot of the step's earlier write, and
+-- if it rests on a read, the `slot` that came with it.
+
+-- Returns an outcome if the writes cannot land as they are.
+function Writes.objection(task, id, step, writes)
+  local outcome
+  for _, write in ipairs(writes) do
+    if write.op ~= 'retract' then
+      local fact, value = Facts.load(task, write.key)
+      local slot = step.serial and (write.slot or Redos.slot(task, id, step, write.key, write.own))
+      local taken, outdated = slot and History.at(task, write.key, slot), not slot and Facts.is_outdated(fact, write)
+      if (taken and taken.author ~= id) or (write.rerun and not slot and (outdated or Contention.must_yield(task, step, write.key))) then
+        return {verdict = 'conflict', detail = write.key, contested = true}
+      end
+      local objection = not taken and (slot or $NEVER) > fact.base and Facts.objection(fact, value, write)
+      outcome = outdated and {verdict = 'stale'} or outcome or (objection and {verdict = 'invalid', detail = objection})
+      budget = budget - 0.25 - #value / $CHARACTERS_A_UNIT
+    end
+  end
+  return outcome or nil
+end
+
+local function retract(task, id, key, slot)
+  local entry = History.at(task, key, slot)
+  if entry and entry.author == id then Revisions.revise(task, key, slot, nil, {author = id}) end
+end
+
+-- Returns the slot that the write took.
+local function apply(task, id, step, write, newest)
+  if step.serial then
+    local slot = write.op ~= 'retract' and (write.slot or Redos.slot(task, id, step, write.key, write.own)) or nil
+    if write.own and write.own ~= slot then retract(task, id, write.key, write.own) end
+    if slot then Revisions.revise(task, write.key, slot, write, {author = id, late = step.late}) end
+    return slot
+  end
+  local from = step.late and Facts.load(task, write.key).base
+  local fact = Facts.write(task, write, newest, id)
+  if from then Reads.void(task, {key = write.key, version = fact.version, from = from, to = newest, serial = newest, late = true}) end
+  return newest
+end
+
+-- Applies a page of writes, and keeps their slots for a later redo or retraction.
+function Writes.apply_page(task, id, step, writes, commit)
+  local slots = {}
+  for _, write in ipairs(writes) do
+    slots[write.key] = apply(task, id, step, write, commit.slot)
+    if write.op == 'update' or write.rerun then commit.updated_key = write.key end
+  end
+  tally(commit, 'write_pages', 1)
+  call('HSET', task.key.ledger, join($Ledger.writes, id, commit.write_pages), cjson.encode(slots))
+end
+
+-- {step, pages}
+function Writes.retract(task, job)
+  local field = join($Ledger.writes, job.step, job.pages)
+  for key, slot in pairs(cjson.decode(call('HGET', task.key.ledger, field))) do retract(task, job.step, key, slot) end
+  call('HDEL', task.key.ledger, field)
+  job.pages, budget = job.pages - 1, budget - 1
+  return job.pages == 0
+end
+
+function Writes.retract_all(task, id, step)
+  local job = step.write_pages and {kind = 'retract', step = id, pages = step.write_pages}
+  if job and not Writes.retract(task, job) then Jobs.add_exclusive(task, job) end
+  step.write_pages = nil
+end

@@ -1,0 +1,101 @@
+#!lua flags=allow-oom
+-- Moves a batch of one task from its keys of format 1 to its new ones. What has moved is gone from the old keys,
+-- so any number of processes may run this, and stop at any time.
+-- args: tasks, old (the names of the keys that follow the task's), kept (old name -> new, for keys that only move)
+-- Returns 1 while there is more to move.
+local MIGRATING = 'migrating'  -- a field of the task's hash, which holds the first error if there was one
+local task, old = Declared.task(1), {}
+for place, name in ipairs(args.old) do old[name] = KEYS[$PARTITION_KEY_COUNT + $TASK_KEY_COUNT + place] end
+
+-- Something that cannot be read fails its task at the end, and holds no other up.
+local function convert(conversion, ...)
+  local ok, problem = pcall(conversion, ...)
+  if not ok then call('HSET', task.key.task, MIGRATING, Errors.describe(problem)) end
+  budget = budget - 1
+end
+
+-- With its state gone from the old key, older processes take the task for deleted.
+local function begin()
+  call('RENAME', old.task, task.key.task)
+  call('HSET', task.key.task, MIGRATING, '')
+  convert(function()
+    call('HSET', task.key.task, $Field.state, FormatOne.state(call('HGET', task.key.task, $Field.state)))
+  end)
+  for from, to in pairs(args.kept) do
+    if call('EXISTS', old[from]) == 1 then call('RENAME', old[from], task.key[to]) end
+  end
+end
+
+local function drain_hash(key, batch, conversion)
+  while budget > 0 do
+    local page = call('HRANDFIELD', key, batch, 'WITHVALUES')
+    if not (page and page[1]) then return end
+    for i = 1, #page, 2 do
+      call('HDEL', key, page[i])
+      convert(conversion, page[i], page[i + 1])
+      budget = budget - #page[i + 1] / $CHARACTERS_A_UNIT
+    end
+  end
+end
+
+local function drain_members(key, from, to, conversion)
+  while budget > 0 do
+    local page = call('ZRANGE', key, from, to, 'BYLEX', 'LIMIT', 0, 16)
+    if not page[1] then return end
+    call('ZREM', key, unpack(page))
+    for _, member in ipairs(page) do
+      convert(conversion, member)
+      budget = budget - #member / $CHARACTERS_A_UNIT
+    end
+  end
+end
+
+-- Each part starts only once those before it are done, as they stop only when the budget is spent.
+local function move_some()
+  drain_hash(old.steps, 32, function(id, stored) call('HSET', task.key.steps, id, FormatOne.step(stored)) end)
+  while budget > 0 and call('EXISTS', old.jobs) == 1 do
+    convert(function(stored)
+      for _, job in ipairs(FormatOne.jobs(cjson.decode(stored), old.blobs)) do call('RPUSH', task.key.jobs, cjson.encode(job)) end
+    end, call('LPOP', old.jobs))
+  end
+  drain_hash(old.ledger, 8, function(field, stored) FormatOne.ledger(task, field, stored) end)
+  for id, step in pairs(task.changed_steps) do call('HSET', task.key.steps, id, cjson.encode(step)) end
+  drain_hash(old.blobs, 2, function(field, chunk) FormatOne.chunk(task, field, chunk, old.blobs) end)
+  drain_members(old.history, '-', '+', function(member) FormatOne.entry(task, member) end)
+  for index in pairs(FormatOne.INDEXES) do
+    drain_members(task.key.links, '[' .. index .. '\t', '(' .. index .. '\n', function(link)
+      call('ZADD', task.key.links, '0', FormatOne.link(link))
+    end)
+  end
+end
+
+local function publish(created)
+  local fault = call('HGET', task.key.task, MIGRATING)
+  call('HDEL', task.key.task, MIGRATING)
+  call('HSET', task.key.task, $Field.key_count, 0)
+  call('HSET', partition.tasks, task.id, task.handle)
+  call('ZADD', partition.created, created, task.handle)
+  task = Tasks.load(1)
+  task.state.jobs = call('LLEN', task.key.jobs)
+  if fault ~= '' and not task.state.fault then Faults.fail(task, fault) end
+  -- A cancellation could lose its place in a restart, and stop for good.
+  if task.state.cancelling and not task.state.ended_at then Jobs.add(task, {kind = 'cancel', cursor = '0'}) end
+  Lifecycle.list_by_scope(task, 'ZADD', string.format('%.0f', created))
+  Tasks.save_all()
+end
+
+if call('TYPE', old.created).ok == 'string' then return 0 end
+local created = call('ZSCORE', old.created, task.handle)
+if created and call('EXISTS', old.task) == 1 then begin() end
+if created and call('HEXISTS', task.key.task, MIGRATING) == 1 then
+  move_some()
+  if budget <= 0 then return 1 end
+  publish(created)
+end
+-- A task that was never published goes too: its creator can no longer finish it.
+call('ZREM', old.created, task.handle)
+call('ZREM', old.duties, task.handle)
+for name, key in pairs(old) do
+  if name ~= 'created' and name ~= 'duties' then call('UNLINK', key) end
+end
+return 0

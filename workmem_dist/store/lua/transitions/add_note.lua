@@ -1,0 +1,8 @@
+#!lua
+-- Adds a note to the task, or to the step whose token is given.
+-- args: tasks, note, kind, step, token. Returns: {number}. Events: note.added
+return Calls.write(function(task)
+  local number = Notes.add(task, $Index.note, args.step or '', args.note)
+  Events.emit(task, 'note.added', 'step', args.step or '', 'ref', 'note:' .. number, 'kind', args.kind)
+  return {number = number}
+end)

@@ -1,0 +1,18 @@
+#!lua
+-- Reserves tokens against the task's limit, as an entry of the journal. If they do not fit, it pauses the task.
+-- args: tasks, step, token, key, tokens. Returns: {applied}. Events: spend.reserved, task.paused
+return Calls.write(function(task, step)
+  local state = task.state
+  local spent = (state.spent or 0) + args.tokens
+  if state.spend_limit and spent > state.spend_limit then
+    state.paused_for = string.format("the spend limit is reached: %.0f of %.0f tokens are spent, and step '%s' needs %.0f",
+      state.spent or 0, state.spend_limit, args.step, args.tokens)
+    if state.status == 'running' then Events.emit(task, 'task.paused', 'reason', 'spend_limit') end
+    Tasks.set_status(task, 'paused')
+    return {applied = false}
+  end
+  state.spent = spent
+  Journal.put(task, args.step, Journal.name(step, 'reservation', args.key), {tokens = args.tokens})
+  Events.emit(task, 'spend.reserved', 'step', args.step, 'tokens', args.tokens, 'spent', spent)
+  return {applied = true}
+end)

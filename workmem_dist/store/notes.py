@@ -1,0 +1,37 @@
+"""A task's notes, by their number."""
+
+from collections.abc import AsyncIterator, Iterable
+
+import msgspec
+
+from workmem_dist.store.schema.keys import Index, Key
+from workmem_dist.store.schema.requests import Credentials
+from workmem_dist.store.schema.rows import NoteRow
+from workmem_dist.store.task_io import TaskIO
+
+parse_note = msgspec.json.Decoder(NoteRow).decode
+
+
+class Notes:
+    def __init__(self, io: TaskIO) -> None:
+        self._io = io
+
+    async def add(self, note: NoteRow, by: Credentials | None) -> int:
+        return (await self._io.write("add_note", by=by, note=encode_note(note), kind=note.kind)).number
+
+    async def get(self, numbers: Iterable[int]) -> dict[int, NoteRow]:
+        rows = await self._io.fields(Key.notes, map(str, numbers))
+        return {int(number): parse_note(row) for number, row in rows.items()}
+
+    async def pages(self) -> AsyncIterator[dict[int, NoteRow]]:
+        async for page in self._io.scan(Key.notes):
+            yield {int(number): parse_note(row) for number, row in page.items()}
+
+    async def numbers_of(self, step_id: str) -> list[int]:
+        """The step's own notes, and its feedback."""
+        links = await self._io.links(Index.note, step_id) + await self._io.links(Index.feedback, step_id)
+        return sorted(int(link[0]) for link in links)
+
+
+def encode_note(note: NoteRow) -> str:
+    return msgspec.json.encode(note).decode()

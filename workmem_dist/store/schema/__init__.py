@@ -1,0 +1,1 @@
+"""The stored format, declared once. The scripts get their names and constants from here; see constants.py."""

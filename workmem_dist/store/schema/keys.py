@@ -1,0 +1,173 @@
+"""The name of every key, index, field and channel. docs/redis-layout.md says what each holds."""
+
+import secrets
+import zlib
+from enum import StrEnum, auto
+
+FORMAT = 2
+CLUSTER_PARTITIONS = 16
+
+
+class PartitionKey(StrEnum):
+    tasks = auto()
+    created = auto()
+    scopes = auto()
+    queue = auto()
+    idle = auto()
+    jobs_due = auto()
+    leases_due = auto()
+    chore_due = auto()
+    expiry_due = auto()
+    holders = auto()
+    roster = auto()
+    pulse = auto()
+    receipts = auto()
+    lanes = auto()
+    monitor = auto()
+
+
+# Handles by when something is due. Each has a field of the same name in a task's state.
+TIMETABLES = (PartitionKey.jobs_due, PartitionKey.leases_due, PartitionKey.chore_due, PartitionKey.expiry_due)
+
+
+class Key(StrEnum):
+    """A task's keys."""
+
+    task = auto()
+    steps = auto()
+    specs = auto()
+    results = auto()
+    ready = auto()
+    leases = auto()
+    timers = auto()
+    links = auto()
+    jobs = auto()
+    facts = auto()
+    fact_order = auto()
+    history = auto()
+    constraints = auto()
+    notes = auto()
+    contexts = auto()
+    journal = auto()
+    ledger = auto()
+    blobs = auto()
+    uncompacted = auto()
+    digests = auto()
+    events = auto()
+
+
+class Index(StrEnum):
+    """The indexes in a task's `links`, each with the names that follow it in a member."""
+
+    pending = auto()  # parent, child: the parent has not ended
+    clear = auto()  # parent, child: it ended in a way that does not bear on the child's `when`
+    hit = auto()  # parent, child: it ended in a way that does
+    cause = auto()  # child, parent: the failure that the child is skipped for
+    added = auto()  # planner, step
+    reader = auto()  # key, slot, version, attempt, step
+    revised = auto()  # key, version, from, to, serial
+    contender = auto()  # key, ticket, step
+    promote = auto()  # "fact" or "step", its name
+    note = auto()  # step, number, time
+    feedback = auto()  # step, number, time
+    context = auto()  # step, number
+    stale = auto()  # digest
+    upload = auto()  # upload, field of `blobs`
+
+
+class Field(StrEnum):
+    """The fields of the hash `task`, and the one field of `digests` that is not a digest's number."""
+
+    goal = auto()
+    state = auto()
+    condition = auto()
+    key_count = auto()
+    digest_index = "index"
+
+
+class Ledger(StrEnum):
+    """The kinds of field in `ledger`, each with the names that follow it."""
+
+    reads = auto()  # step, attempt, page
+    writes = auto()  # step, page
+    result = auto()  # step, number: a result that a redo replaced
+    fact = auto()  # key, version: an entry that a redo replaced
+    report = auto()  # the paged commit that is under way
+    outcome = auto()  # upload: how a paged commit ended, until its sender has heard
+
+
+class Blob(StrEnum):
+    """The fields of `blobs` that are not named by their content."""
+
+    holders = auto()  # field: how many uploads hold a provisional chunk
+    page = auto()  # upload, number, joined by colons
+
+
+class Pulse(StrEnum):
+    at = auto()
+    grace_until = auto()
+    silent_since = auto()
+    claimer = auto()  # role
+
+
+class Channel(StrEnum):
+    holder = "to:"  # followed by its id
+    ended = auto()
+
+
+class Keys:
+    """One namespace's names. A namespace has no ':', so no two share a prefix."""
+
+    def __init__(self, namespace: str, partitions: int) -> None:
+        self.prefix = f"workmem:{namespace}:"
+        self.settings = f"{self.prefix}settings"
+        self.partitions = [Partition(self.prefix, number) for number in range(partitions)]
+
+    def partition_of(self, name: str) -> "Partition":
+        return self.partitions[zlib.crc32(name.encode()) % len(self.partitions)]
+
+    def partition_of_handle(self, handle: str) -> "Partition":
+        return self.partition_of(task_id_of(handle))
+
+    def session(self, session_id: str) -> list[str]:
+        return [f"{self.prefix}session:{{{session_id.encode().hex()}}}:{name}" for name in ("turns", "ids", "settings")]
+
+
+class Partition:
+    """The keys that the tasks under one hash tag share."""
+
+    def __init__(self, prefix: str, number: int) -> None:
+        self.number = number
+        self.tag = f"{prefix}{{{number}}}:"
+        self.prefix = f"{self.tag}v{FORMAT}:"
+        self.keys = [self.key(name) for name in PartitionKey]
+
+    def key(self, name: PartitionKey) -> str:
+        return self.prefix + name
+
+
+_TASK_KEYS = tuple(map(str, Key))
+
+
+class TaskKeys:
+    """One incarnation of a task. Its `handle` is the id, a colon and a random part."""
+
+    __slots__ = ("handle", "id", "keys", "partition")
+
+    def __init__(self, partition: Partition, handle: str) -> None:
+        self.partition = partition
+        self.handle = handle
+        self.id = task_id_of(handle)
+        prefix = f"{partition.prefix}task:{handle}:"
+        self.keys = [prefix + name for name in _TASK_KEYS]
+
+    def key(self, name: Key) -> str:
+        return self.keys[_TASK_KEYS.index(name)]
+
+
+def new_handle(task_id: str) -> str:
+    return f"{task_id}:{secrets.token_hex(5)}"
+
+
+def task_id_of(handle: str) -> str:
+    return handle.rpartition(":")[0]

@@ -1,0 +1,101 @@
+"""Reads of a task's steps: their state, their definitions, their results and the edges between them."""
+
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+
+import msgspec
+
+from workmem_dist.store.schema.constants import RESULT
+from workmem_dist.store.schema.keys import Index, Key, Ledger
+from workmem_dist.store.schema.requests import Read
+from workmem_dist.store.schema.rows import SpecRow, StepRow
+from workmem_dist.store.task_io import TaskIO, links_under
+from workmem_dist.store.values import Values
+
+LINKS_A_STEP = 20
+
+parse_step = msgspec.json.Decoder(StepRow).decode
+parse_spec = msgspec.json.Decoder(SpecRow).decode
+
+
+class Steps:
+    """Results come in stored form. Each method leaves out the ids that have nothing."""
+
+    def __init__(self, io: TaskIO, values: Values) -> None:
+        self._io = io
+        self._values = values
+
+    async def get(self, ids: Iterable[str]) -> dict[str, StepRow]:
+        return {name: parse_step(row) for name, row in (await self._io.fields(Key.steps, ids)).items()}
+
+    async def one(self, step_id: str) -> StepRow | None:
+        return (await self.get([step_id])).get(step_id)
+
+    async def all(self) -> dict[str, StepRow]:
+        return in_plan_order(await self._io.whole(Key.steps))
+
+    async def some_ids(self, count: int) -> list[str]:
+        return sorted(await anext(self._io.scan(Key.steps, count=count)))
+
+    async def specs(self, ids: Iterable[str]) -> dict[str, SpecRow]:
+        return {name: await self.spec_of(row) for name, row in (await self._io.fields(Key.specs, ids)).items()}
+
+    async def spec_of(self, stored: str) -> SpecRow:
+        return parse_spec(await self._values.unpack(stored))
+
+    async def results(self, ids: Iterable[str]) -> dict[str, str]:
+        return await self._io.fields(Key.results, ids)
+
+    async def with_results(self, ids: Sequence[str]) -> dict[str, tuple[StepRow, str | None]]:
+        """A bounded number, as of one moment."""
+        found = await self._io.fields_of({Key.steps: ids, Key.results: ids})
+        return {name: (parse_step(row), found[Key.results].get(name)) for name, row in found[Key.steps].items()}
+
+    def result_pages(self) -> AsyncIterator[dict[str, str]]:
+        return self._io.scan(Key.results)
+
+    async def replaced_results(self, step_id: str, step: StepRow) -> list[str]:
+        """Those that redos replaced, oldest first."""
+        fields = [f"{Ledger.result}\t{step_id}\t{number + 1}" for number in range(step.earlier)]
+        return list((await self._io.fields(Key.ledger, fields)).values())
+
+    async def added_by(self, planner: str) -> list[str]:
+        return [name for (name,) in await self._io.links(Index.added, planner)]
+
+    async def pending_edges(self) -> list[tuple[str, str]]:
+        """Each parent that has not ended, with a child."""
+        return [(parent, child) for parent, child in await self._io.links(Index.pending)]
+
+    async def users_of(self, ids: Sequence[str]) -> set[str]:
+        """The steps that ran after one of a few steps, or read its result."""
+        prefixes = [
+            prefix for name in ids for prefix in ((Index.clear, name), (Index.hit, name), (Index.reader, RESULT + name))
+        ]
+        firsts = await self._io.read(*(links_under(*prefix, limit=LINKS_A_STEP) for prefix in prefixes))
+        found: set[str] = set()
+        for prefix, links in zip(prefixes, firsts, strict=True):
+            if len(links) < LINKS_A_STEP:
+                found.update(link.rpartition("\t")[2] for link in links)
+            else:
+                found.update(link[-1] for link in await self._io.links(*prefix))
+        return found
+
+    async def leased(self) -> list[str]:
+        return list(await self._io.whole(Key.leases, "ZSCAN"))
+
+    async def with_due_lease(self) -> list[str]:
+        return await self._overdue(Key.leases)
+
+    async def with_due_timer(self) -> list[str]:
+        return await self._overdue(Key.timers)
+
+    async def _overdue(self, key: Key) -> list[str]:
+        now = await self._io.namespace.now(self._io.keys.partition)
+        return [name for name, at in (await self._io.whole(key, "ZSCAN")).items() if float(at) <= now]
+
+
+def in_plan_order(rows: Mapping[str, str]) -> dict[str, StepRow]:
+    return dict(sorted(((name, parse_step(row)) for name, row in rows.items()), key=lambda item: item[1].place))
+
+
+def read_of_result(step_id: str, step: StepRow) -> Read:
+    return Read(RESULT + step_id, step.changed, step.changed)

@@ -1,0 +1,168 @@
+"""Calls of the scripts on one task, for the rest of this package. Every read is bounded or goes in pages."""
+
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from typing import Any
+
+import msgspec
+
+from workmem_dist.errors import Conflict, InvalidValue, LeaseLost, NotFound, TaskFailed, WorkmemError
+from workmem_dist.store.namespace import PAGE, Namespace, pages, pairs
+from workmem_dist.store.schema.keys import Index, Key, TaskKeys
+from workmem_dist.store.schema.requests import Credentials, Reply
+
+# A command, the key that it reads and its other arguments.
+Command = tuple[Any, ...]
+VALUES_A_CALL = 200  # Each may have 16 KB.
+
+_parse_reply = msgspec.json.Decoder(Reply).decode
+
+
+class Outdated(Conflict):
+    """What a write was worked out from has changed."""
+
+
+class TaskIO:
+    def __init__(self, namespace: Namespace, keys: TaskKeys) -> None:
+        self.namespace = namespace
+        self.keys = keys
+        self.id = keys.id
+        self.is_broken = False  # as of the last read
+
+    async def write(
+        self, script: str, *payloads: str, by: Credentials | None = None, droppable: bool = False, **args: Any
+    ) -> Reply:
+        """Runs a script that keeps a receipt. An argument that is None is left out, for Lua to see nil."""
+        given = {name: value for name, value in args.items() if value is not None}
+        if by:
+            given["step"], given["token"] = by
+        while True:
+            reply = _parse_reply(
+                await self.namespace.run_once(
+                    script, self.keys.partition, [self.keys], given, *payloads, droppable=droppable
+                )
+            )
+            if not reply.refused:
+                return reply
+            if reply.refused != "busy":
+                raise self._refusal(reply, given.get("step"))
+
+    async def run(self, script: str, **args: Any) -> Reply:
+        """Runs a script that needs no receipt."""
+        return _parse_reply(await self.namespace.run(script, self.keys.partition, [self.keys], args))
+
+    async def finish_jobs(self, reply: Reply) -> Reply:
+        """Works off the jobs that a write left. If this process dies, any worker or coordinator goes on."""
+        pending = reply.pending
+        while pending:
+            pending = (await self.run("run_jobs")).pending
+        return reply
+
+    async def query(self, script: str, **args: Any) -> Any:
+        """Runs a script that only reads; see lua/lib/queries.lua."""
+        while True:
+            condition, *rest = await self.namespace.run(script, self.keys.partition, [self.keys], args)
+            if condition == "gone":
+                raise gone(self.id)
+            if condition == "busy":
+                await self.run("run_jobs")
+            elif condition != "damaged":
+                self.is_broken = condition == "broken"
+                return rest[0]
+            elif rest:
+                raise await self._fail(rest[0])
+            else:
+                await self.finish_jobs(await self.run("fail_task"))
+
+    async def __aenter__(self) -> None:
+        pass
+
+    async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
+        """Fails the task if the block met data of it that cannot be read."""
+        if isinstance(error, msgspec.MsgspecError):
+            raise await self._fail(f"something that it stored cannot be read: {error}") from None
+
+    async def read(self, *commands: Command) -> list[Any]:
+        """Runs commands as of one moment. Only the state and the events can be read during a large commit."""
+        while_busy = all(command[1] in (Key.task, Key.events) for command in commands)
+        return list(await self.query("read", reads=commands, while_busy=while_busy))
+
+    async def field(self, key: Key, field: str) -> str | None:
+        found: str | None = (await self.read(("HGET", key, field)))[0]
+        return found
+
+    async def fields(self, key: Key, fields: Iterable[str]) -> dict[str, str]:
+        """Those of the fields that a hash has, in the order asked for."""
+        found: dict[str, str] = {}
+        for page in pages(list(fields), VALUES_A_CALL):
+            found |= (await self.fields_of({key: page}))[key]
+        return found
+
+    async def fields_of(self, wanted: dict[Key, Iterable[str]]) -> dict[Key, dict[str, str]]:
+        """The same for a bounded number of fields in each of several hashes, as of one moment."""
+        asked = {key: unique for key, fields in wanted.items() if (unique := list(dict.fromkeys(fields)))}
+        replies = await self.read(*(("HMGET", key, *fields) for key, fields in asked.items())) if asked else []
+        return {key: {} for key in wanted} | {
+            key: {field: value for field, value in zip(fields, values, strict=True) if value is not None}
+            for (key, fields), values in zip(asked.items(), replies, strict=True)
+        }
+
+    async def scan(
+        self, key: Key, command: str = "HSCAN", cursor: str | None = None, count: int = VALUES_A_CALL
+    ) -> AsyncIterator[dict[str, str]]:
+        """A hash or a sorted set in pages, which may repeat a field."""
+        while cursor != "0":
+            ((cursor, page),) = await self.read((command, key, cursor or "0", "COUNT", count))
+            yield pairs(page)
+
+    async def whole(self, key: Key, command: str = "HSCAN", cursor: str | None = None) -> dict[str, str]:
+        return {field: value async for page in self.scan(key, command, cursor) for field, value in page.items()}
+
+    async def links(self, index: Index, *names: str) -> list[list[str]]:
+        """The rest of each link that starts with these names."""
+        start = "\t".join([index, *names])
+        found = await self.between(Key.links, f"[{start}\t", f"({start}\n", PAGE)
+        return [link[len(start) + 1 :].split("\t") for link in found]
+
+    async def between(self, key: Key, start: str, end: str, count: int = VALUES_A_CALL) -> list[str]:
+        found: list[str] = []
+        while True:
+            (page,) = await self.read(("ZRANGE", key, f"({found[-1]}" if found else start, end, "BYLEX", "LIMIT", 0, count))
+            found += page
+            if len(page) < count:
+                return found
+
+    def broken(self, reason: str) -> TaskFailed:
+        return TaskFailed(f"task {self.id!r} has failed for good: {reason}")
+
+    async def _fail(self, reason: str) -> TaskFailed:
+        await self.finish_jobs(await self.run("fail_task", reason=reason[:400]))
+        return self.broken(reason)
+
+    def _refusal(self, reply: Reply, step_id: str | None) -> WorkmemError:
+        if reply.refused in ("gone", "lost"):
+            return gone(self.id) if reply.refused == "gone" else lost(self.id, step_id)
+        return _REFUSALS[str(reply.refused)](reply.message)
+
+
+_REFUSALS: dict[str, type[WorkmemError]] = {
+    "outdated": Outdated,
+    "conflict": Conflict,
+    "invalid": InvalidValue,
+    "missing": NotFound,
+    "broken": TaskFailed,
+}
+
+
+def links_under(index: Index, *names: str, limit: int, backwards: bool = False) -> Command:
+    start = "\t".join([index, *names])
+    ends = (f"({start}\n", f"[{start}\t", "BYLEX", "REV") if backwards else (f"[{start}\t", f"({start}\n", "BYLEX")
+    return ("ZRANGE", Key.links, *ends, "LIMIT", 0, limit)
+
+
+def gone(task_id: str) -> NotFound:
+    return NotFound(f"task {task_id!r} was deleted")
+
+
+def lost(task_id: str, step_id: str | None) -> LeaseLost:
+    return LeaseLost(f"this attempt no longer holds step {step_id!r} of task {task_id!r}")

@@ -1,0 +1,139 @@
+"""An attempt's journal: answers, effects and reservations, which outlive it, and the one way to wait for an entry."""
+
+import asyncio
+import hashlib
+import inspect
+import secrets
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from contextvars import ContextVar
+from typing import Any, NoReturn
+
+from workmem_dist.errors import EffectUnknown, InvalidValue, NotFound, PermanentError, Retry
+from workmem_dist.model.names import check_tokens
+from workmem_dist.model.values import decode, encode
+from workmem_dist.store.advance import Grant
+from workmem_dist.store.schema.requests import Read
+from workmem_dist.store.schema.rows import EntryKind, Wait
+from workmem_dist.store.tasks import TaskStore
+
+# Gives the step up, to wait or else to run again, and ends the handler with these words.
+Leave = Callable[[Wait | None, str], Awaitable[NoReturn]]
+
+# The work that the running code is part of.
+_enclosing: ContextVar[tuple[asyncio.Event, ...]] = ContextVar("enclosing", default=())
+
+
+class Spent:
+    """Set `actual` to what was really used. Until then the estimate stays charged."""
+
+    def __init__(self, estimate: int) -> None:
+        self.estimate = check_tokens(estimate, "tokens")
+        self.actual: int | None = None
+
+
+class Journal:
+    def __init__(self, task: TaskStore, grant: Grant, reads: Callable[[], list[Read]], leave: Leave) -> None:
+        self._task = task
+        self._by = grant.credentials
+        self._reads = reads
+        self._leave = leave
+        self._values: dict[tuple[str, str], str | None] | None = None if grant.entries else {}
+        self._pinned: set[Read] = set()
+        self._asked: Counter[str] = Counter()
+        self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._under_way: set[asyncio.Event] = set()
+        self._parking: tuple[Wait | None, str] | None = None
+
+    async def wait(self, wait: Wait, why: str) -> Any:
+        """The value of the entry that `wait` names. Until there is one, this parks the step."""
+        assert wait.kind != "approval" and wait.key
+        stored = await self._recorded(wait.kind, wait.key) or await self._park(wait, why)
+        return await self._task.values.load(stored)
+
+    async def ask(self, question: str) -> Any:
+        encoded = encode(question, "question")
+        self._asked[encoded] += 1
+        key = f"{hashlib.sha256(encoded.encode()).hexdigest()[:32]}:{self._asked[encoded]}"
+        return await self.wait(Wait("answer", key, encoded), "waits for an answer")
+
+    async def once(self, key: str, fn: Callable[[str], Any], idempotent: bool) -> Any:
+        if not callable(fn):
+            raise InvalidValue("once needs a function that takes an idempotency key")
+        async with self._locks[key]:
+            while not (stored := await self._recorded("effect", key)):
+                if self._parking and not _enclosing.get():
+                    await self._park(*self._parking)
+                with self._working():
+                    reads = self._unpinned()
+                    start = await self._task.journals.start_effect(self._by, key, idempotent, reads)
+                    if start.found == "nothing":
+                        self._pinned.update(reads)
+                        return await self._perform(key, fn, start.idempotency_key)
+                if start.found == "void":
+                    await self._park(None, "will run again, as a value that it read was corrected")
+                if start.found == "unknown":
+                    raise EffectUnknown(
+                        f"effect {key!r} of step {self._by.step!r} was begun with idempotency key "
+                        f"{start.idempotency_key}, and may or may not have happened: "
+                        "find out, record it with resolve, then redo the step"
+                    )
+                self._values = None  # An operator has recorded the receipt since.
+        return await self._task.values.load(stored)
+
+    @asynccontextmanager
+    async def spend(self, tokens: int) -> AsyncIterator[Spent]:
+        spent, key = Spent(tokens), secrets.token_hex(6)
+        if not await self._task.journals.reserve_tokens(self._by, key, tokens):
+            await self._park(None, "was handed back, as its task has reached its spend limit")
+        try:
+            yield spent
+        finally:
+            if spent.actual not in (None, tokens):
+                with suppress(NotFound):
+                    await self._task.journals.settle_tokens(self._by.step, key, check_tokens(spent.actual, "actual"))
+
+    async def _recorded(self, kind: EntryKind, key: str) -> str | None:
+        if self._values is None:
+            entries = await self._task.journals.read(self._by.step)
+            self._values = {name: entry.value for name, entry in entries.items()}
+        return self._values.get((kind, key))
+
+    async def _perform(self, key: str, fn: Callable[[str], Any], idempotency_key: str) -> Any:
+        try:
+            result = fn(idempotency_key)
+            result = await result if inspect.isawaitable(result) else result
+        except (Retry, PermanentError):
+            await self._task.journals.finish_effect(self._by, key, None)
+            raise
+        encoded = encode(result, f"the result of effect {key!r}")
+        stored, reads = await self._task.values.store(encoded, self._by), self._unpinned()
+        await self._task.journals.finish_effect(self._by, key, stored, reads)
+        self._pinned.update(reads)
+        if self._values is not None:
+            self._values["effect", key] = stored
+        return decode(encoded)
+
+    def _unpinned(self) -> list[Read]:
+        return [read for read in self._reads() if read not in self._pinned]
+
+    @contextmanager
+    def _working(self) -> Iterator[None]:
+        """Marks work that has to be finished and recorded before the step parks."""
+        self._under_way.add(done := asyncio.Event())
+        outside = _enclosing.set((*_enclosing.get(), done))
+        try:
+            yield
+        finally:
+            done.set()
+            self._under_way.discard(done)
+            _enclosing.reset(outside)
+
+    async def _park(self, wait: Wait | None, why: str) -> NoReturn:
+        self._parking = self._parking or (wait, why)
+        for work in _enclosing.get():  # It cannot finish while it waits here.
+            work.set()
+        while unfinished := [work for work in self._under_way if not work.is_set()]:
+            await unfinished[0].wait()
+        await self._leave(*self._parking)

@@ -1,0 +1,175 @@
+"""One attempt at a step: what it has staged, and the report that ends it."""
+
+import asyncio
+import random
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import AsyncExitStack, suppress
+from functools import cached_property
+from typing import Any, NoReturn
+
+from msgspec.structs import replace
+
+from workmem_dist.errors import Conflict, EffectUnknown, InvalidValue, LeaseLost, NotFound, PermanentError, Retry
+from workmem_dist.model.bulky import Chunks, pack
+from workmem_dist.model.names import milliseconds
+from workmem_dist.model.plan import Step
+from workmem_dist.model.values import clean_text, encode
+from workmem_dist.runtime.services import Services
+from workmem_dist.store import commits
+from workmem_dist.store.advance import Grant
+from workmem_dist.store.schema.requests import Constraint, Outcome, Page, Redo, Report, Verdict
+from workmem_dist.store.schema.rows import SpecRow, Wait
+from workmem_dist.store.task_io import lost
+from workmem_dist.store.tasks import TaskStore
+from workmem_dist.transaction.facts import StagedFacts
+from workmem_dist.transaction.journal import Journal
+from workmem_dist.transaction.plan_edits import Additions
+
+LONGEST_ERROR = 1000
+
+# Delivers a report, and gives its outcome.
+Send = Callable[[Report], Awaitable[Outcome]]
+
+
+class Transaction:
+    """`parked` is the exception that ends the handler once its step is parked. `ended_by` says how the attempt ended."""
+
+    spec: SpecRow
+    input: str
+
+    def __init__(self, services: Services, grant: Grant, send: Send, parked: type[BaseException] = LeaseLost) -> None:
+        self.grant = grant
+        self.task = services.task_store(grant.handle)
+        self.facts = StagedFacts(self.task, grant)
+        self.constraints: dict[str, bool] = {}
+        self.ended_by: str | None = None
+        self.error: str | None = None
+        self._services = services
+        self._send = send
+        self._parked = parked
+        self._additions: Additions | None = None
+        self._redos: list[Redo] = []
+
+    @cached_property
+    def journal(self) -> Journal:
+        return Journal(self.task, self.grant, self.facts.reads, self._leave)
+
+    async def load(self) -> None:
+        """Fetches what was too bulky to come with the claim."""
+        async with self.task.isolating():
+            self.spec = await self.task.steps.spec_of(self.grant.spec)
+        self.input = await self.task.values.unpack(self.spec.input)
+        if self.grant.write_pages:
+            await self.facts.load_earlier_writes()
+
+    def check_open(self) -> None:
+        if self.ended_by:
+            raise lost(self.task.id, self.grant.step)
+
+    async def add_steps(self, steps: Iterable[Step], before: Iterable[str]) -> None:
+        self._additions = self._additions or Additions(self.task, self.grant.step, bool(self.grant.serial))
+        async with self._planning:
+            await self._additions.add(steps, before)
+
+    async def send_back(self, step_id: str, feedback: str) -> None:
+        if not await self.task.steps.one(step_id):
+            raise NotFound(f"task {self.task.id!r} has no step {step_id!r}")
+        self._redos.append(await self.task.redo_request(step_id, feedback, self.grant.step))
+
+    async def complete(self, result: Any) -> None:
+        if self.ended_by == "complete":
+            return
+        self.check_open()
+        chunks: Chunks = {}
+        report = self.grant.report("complete")
+        report.result = pack(encode(result, "result"), chunks)
+        report.sends_back = self._redos[0].step if self._redos else None
+        outcome = await self._commit(report, chunks)
+        if outcome.verdict is Verdict.stale:
+            outcome = await self._commit_anew(report, chunks)
+        self._end(report, outcome)
+
+    async def fail(self, error: BaseException | str) -> None:
+        if self.ended_by == "fail":
+            return
+        self.check_open()
+        report = self.grant.report("fail")
+        report.error, report.jitter = _describe(error), random.uniform(0.5, 1)
+        report.permanent = isinstance(error, PermanentError | EffectUnknown)
+        if isinstance(error, Retry):
+            try:
+                overdue = isinstance(error.after, int | float) and error.after < 0
+                report.delay = 0 if overdue else milliseconds(error.after, "after")
+            except InvalidValue as fault:  # Raising here would leave the step running, with no report.
+                report.error = _describe(f"{fault}, in {report.error}")
+        self.error = report.error
+        await self._end_with_reads(report)
+
+    async def release(self) -> None:
+        if self.ended_by is None:
+            report = self.grant.report("release")
+            self._end(report, await self._send(report))
+
+    @cached_property
+    def _planning(self) -> asyncio.Lock:
+        return asyncio.Lock()
+
+    async def _leave(self, wait: Wait | None, why: str) -> NoReturn:
+        report = self.grant.report("wait" if wait else "release")
+        with suppress(Conflict, LeaseLost):
+            if wait:
+                question = wait.question and await self.task.values.store(wait.question, self.grant.credentials)
+                report.wait = replace(wait, question=question)
+            await self._end_with_reads(report)
+        self.ended_by = self.ended_by or Verdict.lost
+        raise self._parked(f"step {self.grant.step!r} of task {self.task.id!r} {why}")
+
+    async def _end_with_reads(self, report: Report) -> None:
+        while (outcome := await self._deliver(report, Page(reads=self.facts.reads()), {})).verdict is Verdict.stale:
+            pass  # Redis has lost the pages.
+        self._end(report, outcome)
+
+    async def _commit(self, report: Report, result_chunks: Chunks) -> Outcome:
+        chunks, changes = dict(result_chunks), Page()
+        writes = self.facts.writes(chunks)
+        if self._additions and self._additions.specs:
+            report.edit, changes = await self._additions.edit(chunks)
+        changes.writes, changes.reads, changes.redos = writes, self.facts.reads(), self._redos
+        for text, met in self.constraints.items():
+            changes.constraints.append(Constraint(pack(encode(text, "constraint"), chunks), met))
+        return await self._deliver(report, changes, chunks)
+
+    async def _commit_anew(self, report: Report, result_chunks: Chunks) -> Outcome:
+        updated = self.facts.updated
+        async with AsyncExitStack() as locks:
+            for key in [""] * bool(report.edit) + [fact.key for fact in updated]:
+                await locks.enter_async_context(self._services.update_lock(self.task, key))
+            while True:
+                for fact in updated:
+                    await self.facts.refresh(fact)
+                if (outcome := await self._commit(report, result_chunks)).verdict is not Verdict.stale:
+                    return outcome
+
+    async def _deliver(self, report: Report, changes: Page, chunks: Chunks) -> Outcome:
+        with suppress(LeaseLost):  # The report then learns whether an earlier copy of it has landed.
+            await commits.attach(self.task.values, report, changes, chunks)
+        return await self._send(report)
+
+    def _end(self, report: Report, outcome: Outcome) -> None:
+        verdict, step_id = outcome.verdict, self.grant.step
+        if verdict is Verdict.invalid:
+            raise InvalidValue(outcome.detail)
+        self.ended_by = report.kind if verdict is Verdict.ok else verdict
+        if verdict is Verdict.conflict and report.kind != "fail":
+            raise Conflict(f"{outcome.detail!r} changed after step {step_id!r} read it, so the step will run again")
+        if verdict is Verdict.lost and report.kind != "release":
+            raise lost(self.task.id, step_id)
+
+
+def _describe(error: BaseException | str) -> str:
+    try:
+        text = error if isinstance(error, str) else f"{type(error).__name__}: {error}".removesuffix(": ")
+    except Exception:  # Its __str__ is the user's code.
+        text = type(error).__name__
+    text = clean_text(text) or "failed"
+    return text if len(text) <= LONGEST_ERROR else f"{text[: LONGEST_ERROR - 3]}..."
