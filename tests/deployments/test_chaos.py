@@ -12,7 +12,7 @@ import pytest
 from chaos.sabotage import PATCHES, copy_without
 from chaos.servers import PROGRAM
 
-ROOT = Path(__file__).resolve().parents[1]
+ROOT = Path(__file__).resolve().parents[2]
 needs_server = pytest.mark.skipif(not PROGRAM, reason="needs redis-server or valkey-server")
 
 
