@@ -4,20 +4,27 @@ PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3
 PYTEST_ARGS ?= -n 4
 TOPOLOGY ?= single
 VENV ?= .venv
+# Tests start hundreds of processes, and each would compile its imports anew.
+unexport PYTHONDONTWRITEBYTECODE
 SERVER_PATH = $(if $(SERVER),$(CURDIR)/.venv-$(SERVER)/bin:)$(PATH)
 
-define install
-	$(or $(PYTHON),$(error Python 3.11 or newer is not on PATH; name one with PYTHON=/path/to/python)) -m venv $(@D)
+define add
 	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --no-compile --editable '$(1)' $(2)
 	@touch $@
 endef
 
-.PHONY: help bench scale demo chaos test test-behaviour test-deployments test-all lint
+define install
+	$(or $(PYTHON),$(error Python 3.11 or newer is not on PATH; name one with PYTHON=/path/to/python)) -m venv $(@D)
+	$(call add,$(1),$(2))
+endef
+
+.PHONY: help bench scale demo chaos test test-heavy test-full test-behaviour test-deployments test-all lint
 
 help:
 	@echo "make demo   reconcile forty invoices across worker processes, killing one on the way"
-	@echo "make test   run the tests on fakeredis, and on a real server if one is on PATH"
-	@echo "make test-all   also run them on Sentinel, a cluster, Redis 8, Valkey 9 and redis-py 6.4"
+	@echo "make test   run the quick tests on fakeredis, and on a real server if one is on PATH"
+	@echo "make test-full  also run the heavy ones: agent frameworks, deployments, the command line, the dashboard, PostgreSQL"
+	@echo "make test-all   also run the behaviour tests on Sentinel, a cluster, Redis 8, Valkey 9 and redis-py 6.4"
 	@echo "make chaos  run 100,000 steps under kills, failovers and network faults, and check the promises"
 	@echo "make bench  compare speed with streaq, Dramatiq, Celery and a bare Lua script"
 	@echo "make scale  measure whether costs stay flat at ten times the usual size"
@@ -26,17 +33,25 @@ help:
 demo: .venv-demo/installed
 	@.venv-demo/bin/python -m examples.crew.demo
 
-test: .venv/installed .venv-crewai/installed
-	.venv/bin/python -m pytest $(PYTEST_ARGS)
+# tests/integrations cannot even be imported without the frameworks.
+test: .venv/installed
+	.venv/bin/python -m pytest $(PYTEST_ARGS) -m 'not heavy' --ignore tests/integrations
+
+test-heavy: .venv/frameworks .venv-crewai/installed
+	.venv/bin/python -m pytest $(PYTEST_ARGS) -m heavy
+
+test-full: test
+	$(MAKE) test-heavy
 
 # SERVER=redis8 or valkey9 replaces the server on PATH, and VENV=.venv-oldest the latest redis-py.
 test-behaviour: $(VENV)/installed $(SERVER:%=.venv-%/installed)
-	PATH="$(SERVER_PATH)" WORKMEM_TEST_TOPOLOGY=$(TOPOLOGY) $(VENV)/bin/python -m pytest $(PYTEST_ARGS) tests/behaviour
+	PATH="$(SERVER_PATH)" WORKMEM_TEST_TOPOLOGY=$(TOPOLOGY) $(VENV)/bin/python -m pytest $(PYTEST_ARGS) -m 'not heavy' tests/behaviour
 
 test-deployments: $(VENV)/installed $(SERVER:%=.venv-%/installed)
-	PATH="$(SERVER_PATH)" $(VENV)/bin/python -m pytest $(PYTEST_ARGS) tests/deployments
+	PATH="$(SERVER_PATH)" $(VENV)/bin/python -m pytest $(PYTEST_ARGS) tests/deployments \
+		--ignore tests/deployments/test_containers.py --ignore tests/deployments/test_install.py
 
-test-all: test
+test-all: test-full
 	set -e; for variant in SERVER= SERVER=redis8 SERVER=valkey9 VENV=.venv-oldest; do \
 		for topology in single sentinel cluster; do $(MAKE) test-behaviour $$variant TOPOLOGY=$$topology; done; \
 		[ $$variant = SERVER= ] || $(MAKE) test-deployments $$variant; \
@@ -51,17 +66,21 @@ bench: .venv-demo/installed $(patsubst benchmarks/peers/%.txt,.venv-bench-%/inst
 scale: .venv/installed
 	.venv/bin/python -m benchmarks.scale $(SCALE_ARGS)
 
-lint: .venv/installed
+# mypy reads the frameworks' types to check the adapters.
+lint: .venv/frameworks
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
-	.venv/bin/mypy workmem_dist examples benchmarks chaos
+	.venv/bin/mypy workmem_dist examples benchmarks chaos rig
 	.venv/bin/lint-imports
 
 .venv-demo/installed: pyproject.toml
 	$(call install,.)
 
 .venv/installed: pyproject.toml
-	$(call install,.[dev-frameworks])
+	$(call install,.[dev])
+
+.venv/frameworks: .venv/installed
+	$(call add,.[dev-frameworks])
 
 .venv-crewai/installed: pyproject.toml
 	$(call install,.[crewai])

@@ -13,8 +13,8 @@ from typing import Any, cast
 from redis import Redis
 
 from benchmarks.report import FLOOR, OURS, Samples, chart, tables
-from benchmarks.servers import redis_server
 from benchmarks.workloads import WORKERS
+from rig.servers import redis_server
 
 ROOT = Path(__file__).parent.parent
 MODULES = {OURS: "workmem", "streaq": "streaq", "Dramatiq": "dramatiq", "Celery": "celery", FLOOR: "floor"}

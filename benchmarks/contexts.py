@@ -9,7 +9,7 @@ import statistics
 import time
 from typing import Any
 
-from benchmarks.servers import redis_server
+from rig.servers import redis_server
 from workmem_dist import Claim, Crew, Memory, Step, connect
 from workmem_dist.context.tokens import Counter, count_bytes, load_counter
 

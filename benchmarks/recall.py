@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 import anyio
 
-from benchmarks.servers import redis_server
+from rig.servers import redis_server
 from workmem_dist.longterm import open_store
 from workmem_dist.longterm.protocol import LongTermStore
 from workmem_dist.model.records import Record

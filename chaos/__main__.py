@@ -13,7 +13,8 @@ from pathlib import Path
 
 from chaos.run import Tally, run
 from chaos.sabotage import PATCHES, copy_without
-from chaos.servers import PROGRAM
+from rig.machine import MissingProgram
+from rig.servers import server_program
 
 SHARES = {"single": 3, "sentinel": 1}
 
@@ -28,8 +29,10 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--sabotage", choices=list(PATCHES), help="run a scratch copy that lacks this safeguard")
     parser.add_argument("--folder", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
-    if not PROGRAM:
-        parser.error("neither redis-server nor valkey-server is on PATH")
+    try:
+        server_program()
+    except MissingProgram as error:
+        parser.error(str(error))
     if any(number is not None and not number > 0 for number in (options.steps, options.faults, options.patience)):
         parser.error("--steps, --faults and --patience must be above 0")
     return options

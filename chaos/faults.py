@@ -8,10 +8,11 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
 
-from chaos.fleet import KINDS, Fleet
+from chaos.deployment import Deployment
 from chaos.handlers import FROZEN, LEASE
-from chaos.proxy import Trap
-from chaos.servers import Deployment
+from chaos.roster import KINDS, Roster
+from chaos.traps import Trap
+from rig.proxy import Fault
 
 # A black hole stalls its caller for six seconds, so it is rare.
 NETWORK = {
@@ -28,8 +29,8 @@ MARKERS = (b"", b"", b'"complete"', b'"complete"', b'"write":', b'"write":', b'"
 
 
 class Faults:
-    def __init__(self, deployment: Deployment, fleet: Fleet, folder: Path, injected: Counter[str]) -> None:
-        self._deployment, self._fleet, self._folder, self._injected = deployment, fleet, folder, injected
+    def __init__(self, deployment: Deployment, roster: Roster, folder: Path, injected: Counter[str]) -> None:
+        self._deployment, self._roster, self._folder, self._injected = deployment, roster, folder, injected
 
     async def run(self, seed: str, stop: asyncio.Event) -> None:
         """Once `stop` is set, the faults under way are mended and no more begin."""
@@ -50,22 +51,21 @@ class Faults:
 
     async def _network(self, rng: random.Random) -> None:
         ((action, side),) = rng.choices(list(NETWORK), list(NETWORK.values()))
-        self._deployment.traps.append(Trap(action, side, rng.choice(MARKERS), rng.uniform(0.05, 0.6)))
+        self._deployment.traps.append(Trap(rng.choice(MARKERS), Fault(action, side, rng.uniform(0.05, 0.6))))
         del self._deployment.traps[:-8]
 
     async def _process(self, rng: random.Random) -> None:
         place, action = rng.randrange(len(KINDS)), rng.choice(["kill", "kill", "pause", "freeze"])
         self._injected[f"{action} {KINDS[place]}"] += 1
         if action == "kill":
-            self._fleet.kill(place)
-            self._fleet.start(place)
+            await self._roster.replace(place)
             return
         flag = self._folder / FROZEN
         if action == "freeze" and KINDS[place] == "worker":
             flag.touch()
-        self._fleet.signal(place, signal.SIGSTOP)
+        self._roster.members[place].signal(signal.SIGSTOP)
         await asyncio.sleep(LEASE * (rng.uniform(1.5, 2.5) if action == "freeze" else rng.uniform(0.1, 0.8)))
-        self._fleet.signal(place, signal.SIGCONT)
+        self._roster.members[place].signal(signal.SIGCONT)
         await asyncio.sleep(0.2)
         flag.unlink(missing_ok=True)
 

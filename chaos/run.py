@@ -13,13 +13,14 @@ import msgspec
 
 from chaos import journal
 from chaos.checker import Breach, check
+from chaos.deployment import Deployment, until
 from chaos.driver import Driver, collect, insist
 from chaos.evidence import Evidence
 from chaos.faults import Faults
-from chaos.fleet import KINDS, Fleet
 from chaos.handlers import NAMESPACE, count_tokens, step_of
 from chaos.plans import GOAL, Spec, random_plan
-from chaos.servers import Deployment, until
+from chaos.roster import Roster
+from rig.fleet import Fleet
 from workmem_dist import Memory, WorkmemError, connect
 
 TASKS_AT_ONCE = 24
@@ -61,18 +62,17 @@ async def run(folder: Path, replicated: bool, seed: int, steps: int, faults: int
             for name in (NAMESPACE, "neighbour")
         ]
         await neighbour.create_task("Stay untouched", [step_of(Spec("s0", 0))], id="t0")
-        fleet = Fleet(deployment.url, folder)
-        stack.callback(fleet.close)
-        for place in range(len(KINDS)):
-            fleet.start(place)
+        fleet = await stack.enter_async_context(Fleet(deployment.url, NAMESPACE))
+        roster = Roster(fleet, deployment.url, folder)
         stop, driver = asyncio.Event(), Driver(memory, folder, patience, tally.work)
         async with asyncio.TaskGroup() as group:
-            group.create_task(Faults(deployment, fleet, folder, tally.faults).run(f"{seed} {folder.name}", stop))
+            group.create_task(Faults(deployment, roster, folder, tally.faults).run(f"{seed} {folder.name}", stop))
             await asyncio.gather(_leave_to_expire(memory), *(drive(driver) for _ in range(at_once)))
             stop.set()
         if not tally.breaches:
             tally.breaches += [("all", breach) for breach in await _leftovers(deployment, memory, neighbour)]
-    tally.breaches += [("all", Breach("10", crash)) for crash in fleet.crashes]
+        await roster.dismiss()
+    tally.breaches += [("all", Breach("10", crash)) for crash in roster.crashes]
     _check_tasks(folder, tally)
     return tally
 

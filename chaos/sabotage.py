@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import rig
 import workmem_dist
 
 # The file under store/lua/lib, the text to replace, and its replacement.
@@ -15,7 +16,7 @@ PATCHES = {
 
 def copy_without(safeguard: str, folder: Path) -> None:
     """After this, `python -m chaos` in `folder` runs the broken copy."""
-    for package in (Path(workmem_dist.__file__).parent, Path(__file__).parent):
+    for package in (Path(workmem_dist.__file__).parent, Path(rig.__file__).parent, Path(__file__).parent):
         shutil.copytree(package, folder / package.name, ignore=shutil.ignore_patterns("__pycache__"))
     name, old, new = PATCHES[safeguard]
     script = folder / "workmem_dist/store/lua/lib" / name

@@ -7,12 +7,50 @@ import os
 import uuid
 
 import pytest
-from topologies import TOPOLOGIES
+from leaks import assert_tasks_leave_no_keys
+from support import ROOT, require
 from vocabulary import provide_vocabulary
 
+from rig.machine import MissingProgram
+from rig.servers import Node
+from rig.topologies import Cluster, Sentinels
 from workmem_dist import connect
 
 TOPOLOGY = os.environ.get("WORKMEM_TEST_TOPOLOGY")
+# A busy machine must not set off a failover under tests that expect none.
+TOPOLOGIES = {
+    "single": Node,
+    "sentinel": lambda folder: Sentinels(folder, down_after=30),
+    "cluster": lambda folder: Cluster(folder, down_after=15),
+}
+# `make test` leaves these to `make test-heavy`, as it does any test that is marked `heavy` or runs on PostgreSQL.
+HEAVY = [
+    "behaviour/longterm/test_postgres.py",
+    "deployments",
+    "integrations",
+    "processes/cli",
+    "processes/dashboard",
+    "processes/test_demo.py",
+    "processes/test_promotion_kills.py",
+    "processes/test_stopping_handlers.py",
+]
+
+
+def pytest_itemcollected(item):
+    on_postgres = "postgres" in item.name.partition("[")[2].rstrip("]").split("-")
+    if on_postgres or any(item.path.is_relative_to(ROOT / "tests" / path) for path in HEAVY):
+        item.add_marker("heavy")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_setup():
+    try:
+        return (yield)
+    except MissingProgram as missing:
+        require(False, missing.what)
+
+
+pytest_runtest_call = pytest_runtest_setup
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -33,10 +71,15 @@ def isolated_environment(monkeypatch, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def real_url(tmp_path_factory):
+def deployment(tmp_path_factory):
     """One server for the session. Tests keep apart by `namespace`."""
     with TOPOLOGIES[TOPOLOGY or "single"](tmp_path_factory.mktemp("redis")) as deployment:
-        yield deployment.url
+        yield deployment
+
+
+@pytest.fixture(scope="session")
+def real_url(deployment):
+    return deployment.url
 
 
 @pytest.fixture(params=["real"] if TOPOLOGY else ["fake", "real"])
@@ -50,6 +93,8 @@ def namespace():
 
 
 @pytest.fixture
-async def memory(url, namespace):
+async def memory(request, url, namespace):
+    deployment = None if url.startswith("memory://") else request.getfixturevalue("deployment")
     async with connect(url, namespace=namespace) as memory:
         yield memory
+        await assert_tasks_leave_no_keys(memory, deployment)

@@ -1,29 +1,16 @@
-"""Servers, workers and waits for the tests."""
+"""Skips, workers and waits for the tests."""
 
 import asyncio
-import itertools
 import os
-import random
 import re
-import shutil
-import socket
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
 import pytest
 
+from rig.servers import Node
+
 ROOT = Path(__file__).resolve().parents[1]
-# Each test process has ports of its own, below those that the system hands out, so none is taken before it is bound.
-_FIRST_PORT = 10_000 + int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw")) % 22 * 1000
-_ports = itertools.cycle(random.SystemRandom().sample(range(_FIRST_PORT, _FIRST_PORT + 1000), 1000))
-
-
-def free_port():
-    for port in itertools.islice(_ports, 1000):
-        with socket.socket() as probe, suppress(OSError):
-            probe.bind(("127.0.0.1", port))
-            return port
-    raise AssertionError("no port is free")
 
 
 def require(found, what):
@@ -33,14 +20,8 @@ def require(found, what):
     return found
 
 
-def server_program():
-    return require(shutil.which("redis-server") or shutil.which("valkey-server"), "redis-server on PATH")
-
-
 @contextmanager
 def real_server(folder, port, *options):
-    from topologies import Node
-
     with Node(folder, *options, port=port) as node:
         yield node.url
 

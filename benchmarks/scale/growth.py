@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import aclosing, asynccontextmanager, suppress
 
 from benchmarks.scale.rig import Figures, Rig, chain, expect, fresh_rig, side_by_side, times_of
 from workmem_dist import Step, TaskFailed
@@ -78,10 +78,10 @@ async def _slowest_commands(rig: Rig, size: int) -> dict[str, float]:
     plan = side_by_side(size, role="reader")
     async with watching("creating"):
         task = await rig.memory.create_task("Read", plan, facts={"rate": 1})
-    with rig.processes:  # The workers then stop, so that every corrected step is left to cancel.
-        async with watching("running"):
-            await rig.start_workers()
-            await expect(task, [1] * size)
+    # The workers then stop, so that every corrected step is left to cancel.
+    async with aclosing(rig.fleet), watching("running"):
+        await rig.start_workers()
+        await expect(task, [1] * size)
     async with watching("correcting"):
         await task.correct("rate", 2)
     if (await task.summary()).counts != {"ready": size}:
@@ -92,7 +92,7 @@ async def _slowest_commands(rig: Rig, size: int) -> dict[str, float]:
         await task.delete()
     between = side_by_side(size - 2, after="first")
     diamond = [Step("first"), *between, Step("last", after=[step.id for step in between])]
-    with rig.processes:
+    async with aclosing(rig.fleet):
         await rig.start_workers()
         async with watching("fanning out to and in from"):
             await expect(

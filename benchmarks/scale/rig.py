@@ -1,15 +1,15 @@
 """What the measurements share: a crew, its plans, and a fresh server with worker processes."""
 
 import asyncio
-import subprocess
 import sys
-from collections.abc import AsyncIterator, Iterator
-from contextlib import ExitStack, asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager
 from typing import Any, NamedTuple
 
 from redis.asyncio import Redis
 
-from benchmarks.servers import redis_server
+from rig.fleet import Fleet
+from rig.servers import redis_server
 from workmem_dist import Claim, Crew, Memory, PermanentError, Step, Task, connect
 
 SLOTS = 32
@@ -65,34 +65,28 @@ class Rig(NamedTuple):
     url: str
     memory: Memory
     redis: Redis
-    processes: ExitStack
+    fleet: Fleet
 
     async def start_workers(self, count: int = 2) -> list[int]:
         """Returns their process ids, once each worker and its coordinator listen for wake-ups."""
-        workers = [self.processes.enter_context(_worker(self.url)) for _ in range(count)]
+        workers = await self.fleet.start_many(count, "--concurrency", SLOTS)
         async with asyncio.timeout(PATIENCE):
             while len(await self.redis.pubsub_channels("*to:*")) < 2 * count:
-                if any(worker.poll() is not None for worker in workers):
+                if any(worker.process.returncode is not None for worker in workers):
                     sys.exit("a worker did not start")
                 await asyncio.sleep(0.05)
-        return [worker.pid for worker in workers]
+        return [worker.process.pid for worker in workers]
 
     async def used_memory(self) -> int:
         return int((await self.redis.info("memory"))["used_memory"])
 
 
-@contextmanager
-def _worker(url: str) -> Iterator["subprocess.Popen[bytes]"]:
-    command = ["-m", "workmem_dist.cli", "worker", f"{__name__}:crew", "--concurrency", str(SLOTS), "--url", url]
-    with subprocess.Popen([sys.executable, *command]) as worker:
-        try:
-            yield worker
-        finally:
-            worker.kill()
-
-
 @asynccontextmanager
 async def fresh_rig() -> AsyncIterator[Rig]:
-    with redis_server() as url, ExitStack() as processes:
-        async with connect(url) as memory, Redis.from_url(url, decode_responses=True) as redis:
-            yield Rig(url, memory, redis, processes)
+    with redis_server() as url:
+        async with (
+            connect(url) as memory,
+            Redis.from_url(url, decode_responses=True) as redis,
+            aclosing(Fleet(url, memory.namespace, f"{__name__}:crew")) as fleet,
+        ):
+            yield Rig(url, memory, redis, fleet)

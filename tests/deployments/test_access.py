@@ -7,10 +7,12 @@ from urllib.parse import quote
 
 import pytest
 import redis
-from support import ROOT, free_port, require
-from topologies import SERVICE, Cluster, Node, Replicated, Sentinels
+from support import ROOT, require
 from traffic import NAMESPACE, crew_at, run_a_task, traffic_on
 
+from rig.machine import free_port
+from rig.servers import Node
+from rig.topologies import SERVICE, Cluster, Replicated, Sentinels
 from workmem_dist import Unavailable, WorkmemError, connect
 
 pytestmark = pytest.mark.anyio

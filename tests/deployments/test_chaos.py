@@ -10,13 +10,13 @@ import psutil
 import pytest
 
 from chaos.sabotage import PATCHES, copy_without
-from chaos.servers import PROGRAM
+from rig.servers import server_program
 
 ROOT = Path(__file__).resolve().parents[2]
-needs_server = pytest.mark.skipif(not PROGRAM, reason="needs redis-server or valkey-server")
 
 
 def chaos(folder, *arguments):
+    server_program()  # skips without one
     command = [sys.executable, "-m", "chaos", *arguments]
     return subprocess.run(command, cwd=ROOT, env=os.environ | {"TMPDIR": str(folder)}, capture_output=True, text=True)
 
@@ -27,7 +27,6 @@ def servers_in(folder):
     ]
 
 
-@needs_server
 @pytest.mark.timeout(300)
 @pytest.mark.parametrize(("topology", "fault"), [("single", "restart Redis"), ("sentinel", "failover by kill")])
 def test_a_short_run_breaks_no_promise(tmp_path, topology, fault):
@@ -39,7 +38,6 @@ def test_a_short_run_breaks_no_promise(tmp_path, topology, fault):
     assert not servers_in(tmp_path)
 
 
-@needs_server
 @pytest.mark.timeout(300)
 def test_the_checker_notices_a_missing_version_check(tmp_path):
     run = chaos(tmp_path, "--sabotage=versions", "--steps=400", "--faults=1")

@@ -6,9 +6,10 @@ from collections import Counter
 
 import pytest
 from support import running
-from topologies import Cluster, wait_until
 from traffic import CHAIN, NAMESPACE, PATIENCE, counting_crew, crew_at, run_a_task, traffic_on
 
+from rig.servers import wait_until
+from rig.topologies import Cluster
 from workmem_dist import Crew, Step, Unavailable, connect
 from workmem_dist.store.keys import CLUSTER_PARTITIONS, Keys
 from workmem_dist.worker.worker import VERIFY_SECONDS

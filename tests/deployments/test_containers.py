@@ -12,7 +12,9 @@ from urllib.parse import urlsplit
 import httpx
 import pytest
 from postgres_server import shared_postgres_url
-from support import ROOT, free_port, require
+from support import ROOT, require
+
+from rig.machine import free_port
 
 PASSWORD = "0123abcd4567ef"
 

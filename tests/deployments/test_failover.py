@@ -4,9 +4,10 @@ import asyncio
 from asyncio import to_thread
 
 import pytest
-from topologies import SERVICE, Replicated, Sentinels, wait_until
 from traffic import NAMESPACE, crew_at, traffic_on
 
+from rig.servers import wait_until
+from rig.topologies import SERVICE, Replicated, Sentinels
 from workmem_dist import Unavailable, connect
 
 pytestmark = pytest.mark.anyio

@@ -6,9 +6,10 @@ from contextlib import ExitStack
 import pytest
 import redis
 from support import running
-from topologies import DURABLE, Cluster, Node
 from traffic import CHAIN, NAMESPACE, PATIENCE, crew_at, run_a_task, traffic_on
 
+from rig.servers import DURABLE, Node
+from rig.topologies import Cluster
 from workmem_dist import Coordinator, Crew, NotFound, Step, Unavailable, connect
 
 pytestmark = pytest.mark.anyio

@@ -1,8 +1,6 @@
 import pytest
 from scripted_model import scripted_model
 
-from workmem_dist import connect
-
 
 @pytest.fixture(scope="module")
 def model():
@@ -11,6 +9,5 @@ def model():
 
 
 @pytest.fixture
-async def memory(real_url, namespace):
-    async with connect(real_url, namespace=namespace) as memory:
-        yield memory
+def url(real_url):
+    return real_url

@@ -18,7 +18,7 @@ def python_for(adapter):
     if adapter != "crewai":
         return sys.executable
     python = os.environ.get("WORKMEM_TEST_CREWAI_PYTHON") or ROOT / ".venv-crewai/bin/python"
-    require(Path(python).with_name("crewai").exists(), "CrewAI in .venv-crewai, which `make test` installs")
+    require(Path(python).with_name("crewai").exists(), "CrewAI in .venv-crewai, which `make test-heavy` installs")
     return python
 
 

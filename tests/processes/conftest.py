@@ -3,7 +3,8 @@
 from pathlib import Path
 
 import pytest
-from fleet import Fleet
+
+from rig.fleet import Fleet
 
 
 @pytest.fixture

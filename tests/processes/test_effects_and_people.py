@@ -4,9 +4,10 @@ import signal
 from pathlib import Path
 
 import pytest
-from fleet import Fleet
-from support import free_port, real_server, until
+from support import real_server, until
 
+from rig.fleet import Fleet
+from rig.machine import free_port
 from workmem_dist import Conflict, Step, TaskFailed, connect
 
 pytestmark = pytest.mark.anyio

@@ -7,8 +7,9 @@ from contextlib import suppress
 import anyio
 import pytest
 from redis.asyncio import Redis
-from support import free_port, real_server, running
+from support import real_server, running
 
+from rig.machine import free_port
 from workmem_dist import Crew, Step, TaskFailed, connect
 from workmem_dist.runtime import concurrency
 

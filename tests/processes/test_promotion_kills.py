@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from leaks import assert_tasks_leave_no_keys
 from support import running
 
 from workmem_dist import Coordinator, Step, connect
@@ -28,12 +29,13 @@ POINTS = {
 
 
 @pytest.fixture(params=["redis", "sqlite"])
-async def memory(request, url, namespace, tmp_path, monkeypatch):
+async def memory(request, deployment, url, namespace, tmp_path, monkeypatch):
     monkeypatch.setenv("WORKMEM_URL", url)
     monkeypatch.setenv("WORKMEM_NAMESPACE", namespace)
     monkeypatch.setenv("WORKMEM_LONG_TERM", "redis" if request.param == "redis" else f"sqlite:///{tmp_path}/kept.db")
     async with connect() as memory:
         yield memory
+        await assert_tasks_leave_no_keys(memory, deployment)
 
 
 @pytest.fixture

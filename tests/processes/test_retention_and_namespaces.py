@@ -5,10 +5,10 @@ import re
 from pathlib import Path
 
 import pytest
-from fleet import Fleet
 from redis.asyncio import Redis
 from support import until
 
+from rig.fleet import Fleet
 from workmem_dist import InvalidValue, NotFound, Step, connect
 
 pytestmark = pytest.mark.anyio

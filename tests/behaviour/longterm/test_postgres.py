@@ -10,9 +10,10 @@ from datetime import UTC, datetime, timedelta
 import anyio
 import psycopg
 import pytest
-from postgres_server import PASSWORD, postgres_server, shared_postgres_url
+from postgres_server import shared_postgres_url
 from support import require
 
+from rig.postgres import PASSWORD, postgres_server
 from workmem_dist import connect
 from workmem_dist.errors import InvalidValue, Unavailable
 from workmem_dist.longterm import postgres_database

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from support import free_port
 
+from rig.machine import free_port
 from workmem_dist import Step, sync
 
 WORKMEM = [sys.executable, "-m", "workmem_dist.cli"]

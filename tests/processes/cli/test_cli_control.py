@@ -6,16 +6,8 @@ import pytest
 from msgspec.structs import replace
 from test_cli import HOSTILE, assert_inert, workmem
 
-from workmem_dist import InvalidValue, LeaseLost, Step, sync
+from workmem_dist import InvalidValue, LeaseLost, Step
 from workmem_dist.cli.typed_values import read_value
-
-
-@pytest.fixture
-def memory(isolated_environment, real_url, namespace, monkeypatch):
-    monkeypatch.setenv("WORKMEM_URL", real_url)
-    monkeypatch.setenv("WORKMEM_NAMESPACE", namespace)
-    with sync.connect() as memory:
-        yield memory
 
 
 def claimed(memory):

@@ -2,9 +2,10 @@ import json
 import subprocess
 import sys
 
-from support import free_port, real_server
-from topologies import wait_until
+from support import real_server
 
+from rig.machine import free_port
+from rig.servers import wait_until
 from workmem_dist import Crew, Retry, Step, sync
 
 

@@ -14,14 +14,6 @@ from workmem_dist.cli import record_files
 LINE = '{"key": "plan", "value": "Café gold", "scope": "acme", "at": "2026-01-31T09:00:00+01:00"}'.encode()
 
 
-@pytest.fixture
-def memory(isolated_environment, real_url, namespace, monkeypatch):
-    monkeypatch.setenv("WORKMEM_URL", real_url)
-    monkeypatch.setenv("WORKMEM_NAMESPACE", namespace)
-    with sync.connect() as memory:
-        yield memory
-
-
 def read(content):
     with record_files.checked_records(io.BytesIO(content), "in.jsonl") as records:
         return list(records)

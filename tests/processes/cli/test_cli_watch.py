@@ -8,15 +8,7 @@ import subprocess
 import pytest
 from test_cli import HOSTILE, WORKMEM, workmem
 
-from workmem_dist import Step, sync
-
-
-@pytest.fixture
-def memory(real_url, namespace, monkeypatch):
-    monkeypatch.setenv("WORKMEM_URL", real_url)
-    monkeypatch.setenv("WORKMEM_NAMESPACE", namespace)
-    with sync.connect() as memory:
-        yield memory
+from workmem_dist import Step
 
 
 def test_a_terminal_shows_tasks_as_they_change_and_acts_on_nothing_in_their_text(memory):

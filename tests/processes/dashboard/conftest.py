@@ -11,8 +11,6 @@ import pytest
 from playwright.async_api import async_playwright, expect
 from support import require
 
-from workmem_dist import connect
-
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-sync"]
 expect.set_options(timeout=30_000)
 
@@ -25,12 +23,6 @@ class Served(NamedTuple):
     @property
     def bearer(self):
         return {"Authorization": f"Bearer {self.printed.partition('?token=')[2]}"}
-
-
-@pytest.fixture
-async def memory(real_url, namespace):
-    async with connect(real_url, namespace=namespace) as memory:
-        yield memory
 
 
 @pytest.fixture

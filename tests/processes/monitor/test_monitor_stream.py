@@ -9,16 +9,10 @@ from redis.asyncio import Redis
 from stream_contract import FIELDS, STATUS_AFTER
 from support import ROOT
 
-from workmem_dist import Step, connect
+from workmem_dist import Step
 from workmem_dist.monitor.replay import STEP_STATUS_AFTER, TASK_STATUS_AFTER
 
 pytestmark = pytest.mark.anyio
-
-
-@pytest.fixture
-async def memory(real_url, namespace):
-    async with connect(real_url, namespace=namespace) as memory:
-        yield memory
 
 
 @pytest.fixture

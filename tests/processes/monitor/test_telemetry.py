@@ -6,8 +6,8 @@ import subprocess
 import sys
 
 import pytest
-from fleet import Fleet
 
+from rig.fleet import Fleet
 from workmem_dist import Crew, Step, connect, log_context
 
 pytestmark = pytest.mark.anyio

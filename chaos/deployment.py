@@ -1,0 +1,105 @@
+"""The servers of a run, each behind a proxy: one alone, or a primary and a replica under three Sentinels."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack, suppress
+from pathlib import Path
+
+from redis.exceptions import RedisError
+
+from chaos.traps import Trap, TrappedProxy
+from rig.machine import HOST
+from rig.servers import DURABLE, Node
+from rig.topologies import SERVICE, can_fail_over, sentinel_config
+
+# docs/failures.md: writes are not awaited in the first two seconds after a replica attaches.
+REPLICA_NOTICED_SECONDS = 3
+
+
+async def until(what: str, holds: Callable[[], Awaitable[bool]]) -> None:
+    """Polls without blocking the event loop, on which the proxies run."""
+    for _ in range(1200):
+        with suppress(RedisError, OSError):
+            if await holds():
+                return
+        await asyncio.sleep(0.05)
+    raise TimeoutError(f"gave up waiting for {what}")
+
+
+async def _start(node: Node, *options: object) -> None:
+    node.launch(*options)
+    await until("a server to start", lambda: asyncio.to_thread(node.is_ready))
+
+
+class Deployment:
+    def __init__(self, folder: Path, replicated: bool, injected: Counter[str]) -> None:
+        self.traps: list[Trap] = []
+        self._folder = folder
+        self._nodes = [Node(folder, *DURABLE, "--auto-aof-rewrite-min-size", "16mb") for _ in range(1 + replicated)]
+        self._proxies = [TrappedProxy(node.port, self.traps, injected) for node in self._nodes]
+        self.sentinels: list[Node] = []
+        self._leader = 0
+
+    @property
+    def primary(self) -> Node:
+        return self._nodes[self._leader]
+
+    @property
+    def url(self) -> str:
+        if self.sentinels:
+            return f"redis+sentinel://{','.join(f'{HOST}:{node.port}' for node in self.sentinels)}/{SERVICE}"
+        return self._proxies[0].url
+
+    async def start(self, stack: AsyncExitStack) -> None:
+        for node in self._nodes:
+            stack.callback(node.kill)
+        for number, proxy in enumerate(self._proxies):
+            await stack.enter_async_context(proxy.serving())
+            await self._start_node(number)
+        if len(self._nodes) > 1:
+            await until("the replica to catch up", self._is_replicated)
+            config = sentinel_config(self._proxies[0].port, down_after=1.5, failover_timeout=3)
+            self.sentinels = [Node(self._folder, "--sentinel", config=config) for _ in range(3)]
+            for sentinel in self.sentinels:
+                stack.callback(sentinel.kill)
+                await _start(sentinel)
+            await until("the Sentinels to meet", self._can_fail_over)
+
+    async def restart(self) -> None:
+        self.primary.kill()
+        await self._start_node(self._leader)
+
+    async def fail_over(self, kill: bool) -> None:
+        """Either the primary dies, or it is demoted while it still takes writes."""
+        await until("a replica that the Sentinels can promote", self._can_fail_over)
+        old, new = self._leader, 1 - self._leader
+
+        async def is_ordered() -> bool:
+            return bool(await self.sentinels[0].ask("SENTINEL", "FAILOVER", SERVICE))
+
+        async def is_promoted() -> bool:
+            named = [await node.ask("SENTINEL", "GET-MASTER-ADDR-BY-NAME", SERVICE) for node in self.sentinels]
+            return all(int(port) == self._proxies[new].port for _, port in named)
+
+        if kill:
+            self.primary.kill()
+        else:
+            await until("a Sentinel to begin the failover", is_ordered)
+        await until("the Sentinels to promote the replica", is_promoted)
+        self._leader = new
+        await asyncio.sleep(0 if kill else 2)
+        self._nodes[old].kill()
+        await self._start_node(old)
+        await until("the old primary to catch up", self._is_replicated)
+        await asyncio.sleep(REPLICA_NOTICED_SECONDS)
+
+    async def _start_node(self, number: int) -> None:
+        follow = () if number == self._leader else ("--replicaof", HOST, self._proxies[self._leader].port)
+        await _start(self._nodes[number], "--replica-announce-port", self._proxies[number].port, *follow)
+
+    async def _is_replicated(self) -> bool:
+        return bool((await self._nodes[1 - self._leader].ask("ROLE"))[3] == "connected")
+
+    async def _can_fail_over(self) -> bool:
+        return await asyncio.to_thread(lambda: all(can_fail_over(sentinel, 1) for sentinel in self.sentinels))

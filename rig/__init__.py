@@ -1,0 +1,1 @@
+"""Servers, proxies and fleets on loopback, for the tests, the chaos run and the benchmarks."""

@@ -1,0 +1,56 @@
+"""A real PostgreSQL on loopback."""
+
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from rig.machine import HOST, find_program, free_port
+
+PASSWORD = "0pen5esame"
+
+
+class PostgresServer:
+    def __init__(self, folder: Path) -> None:
+        self._programs = Path(find_program("initdb")).resolve().parent
+        self._data = folder / "data"
+        self._options: dict[str, Any] = {"cwd": folder}
+        if os.name == "posix" and os.geteuid() == 0:  # PostgreSQL refuses to run as root.
+            shutil.chown(folder, "nobody")
+            self._options["user"] = "nobody"
+        self.port = free_port()
+        self.url = f"postgresql://workmem:{PASSWORD}@{HOST}:{self.port}/postgres"
+        (folder / "password").write_text(PASSWORD)
+        (folder / "password").chmod(0o644)
+        settings = ["--username=workmem", "--pwfile=password", "--auth=scram-sha-256", "--encoding=UTF8", "--locale=C"]
+        command = [str(self._programs / "initdb"), "--no-sync", *settings, str(self._data)]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL, **self._options)
+
+    def start(self) -> None:
+        # Nothing reads the log after the start, so errors must not fill its pipe.
+        quiet = ["-c", "log_min_messages=log", "-c", "log_checkpoints=off"]
+        command = [str(self._programs / "postgres"), "-D", str(self._data), "-h", HOST, "-p", str(self.port), "-k", ""]
+        self._process = subprocess.Popen([*command, *quiet], stderr=subprocess.PIPE, text=True, **self._options)
+        if not any("ready to accept connections" in line for line in self._process.stderr or ()):
+            raise RuntimeError("PostgreSQL did not start")
+
+    def stop(self) -> None:
+        self._process.send_signal(signal.SIGINT)
+        self._process.communicate()
+
+
+@contextmanager
+def postgres_server() -> Iterator[PostgresServer]:
+    # Not under pytest's folder, which another user cannot enter.
+    with tempfile.TemporaryDirectory(prefix="workmem-postgres-") as folder:
+        server = PostgresServer(Path(folder))
+        server.start()
+        try:
+            yield server
+        finally:
+            server.stop()

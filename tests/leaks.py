@@ -1,0 +1,25 @@
+"""The check after a test that takes `memory`: once its tasks are deleted, none of their keys is left."""
+
+from contextlib import suppress
+
+from fakeredis import FakeRedis
+
+from rig.servers import Node
+from workmem_dist import NotFound
+from workmem_dist.store.transport.address import parse_address
+
+
+async def assert_tasks_leave_no_keys(memory, deployment):
+    """`deployment` is the real server or servers, or None for fakeredis."""
+    for summary in await memory.tasks():
+        with suppress(NotFound):  # Its retention ended meanwhile.
+            await memory.task(summary.id).delete()
+    left = sorted(_keys(memory, deployment, f"*:{memory.namespace}:*task:*"))
+    assert not left, f"{len(left)} keys outlived their tasks, such as {left[:5]}"
+
+
+def _keys(memory, deployment, pattern):
+    if deployment is None:
+        return FakeRedis(server=parse_address(memory.label).options["server"]).keys(pattern)
+    nodes = [deployment] if isinstance(deployment, Node) else deployment.nodes
+    return [key for node in nodes if node.call("ROLE")[0] == "master" for key in node.call("KEYS", pattern)]
