@@ -17,16 +17,15 @@ from redis.retry import Retry
 from rig.machine import HOST, find_program, free_port
 
 DURABLE = ("--appendonly", "yes", "--appendfsync", "always")
-PATIENCE = 60
 
 
 def server_program() -> str:
     return find_program("redis-server", "valkey-server")
 
 
-def wait_until(condition: Callable[[], object], what: str) -> None:
+def wait_until(condition: Callable[[], object], what: str, seconds: float = 60) -> None:
     """Polls, since servers announce none of this. One that is starting may refuse the question."""
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
         with suppress(redis.ConnectionError):
             if condition():

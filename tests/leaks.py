@@ -14,6 +14,10 @@ async def assert_tasks_leave_no_keys(memory, deployment):
     for summary in await memory.tasks():
         with suppress(NotFound):  # Its retention ended meanwhile.
             await memory.task(summary.id).delete()
+    assert_no_task_keys(memory, deployment)
+
+
+def assert_no_task_keys(memory, deployment):
     left = sorted(_keys(memory, deployment, f"*:{memory.namespace}:*task:*"))
     assert not left, f"{len(left)} keys outlived their tasks, such as {left[:5]}"
 
