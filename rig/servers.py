@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import redis
 from redis.backoff import NoBackoff
@@ -17,19 +17,20 @@ from redis.retry import Retry
 from rig.machine import HOST, find_program, free_port
 
 DURABLE = ("--appendonly", "yes", "--appendfsync", "always")
+T = TypeVar("T")
 
 
 def server_program() -> str:
     return find_program("redis-server", "valkey-server")
 
 
-def wait_until(condition: Callable[[], object], what: str, seconds: float = 60) -> None:
+def wait_until(condition: Callable[[], T], what: str, seconds: float = 60) -> T:
     """Polls, since servers announce none of this. One that is starting may refuse the question."""
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
         with suppress(redis.ConnectionError):
-            if condition():
-                return
+            if found := condition():
+                return found
         time.sleep(0.02)
     raise TimeoutError(f"gave up waiting for {what}")
 
