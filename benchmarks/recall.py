@@ -22,7 +22,7 @@ from rig.servers import redis_server
 from workmem_dist.longterm import open_store
 from workmem_dist.longterm.protocol import LongTermStore
 from workmem_dist.model.records import Record
-from workmem_dist.store.keys import Keys
+from workmem_dist.store.schema.keys import Keys
 from workmem_dist.store.transport.address import parse_address
 from workmem_dist.store.transport.server import Server
 

@@ -8,8 +8,8 @@ import workmem_dist
 
 # The file under store/lua/lib, the text to replace, and its replacement.
 PATCHES = {
-    "tokens": ("task.lua", "step.status == 'running' and step.token == token", "step.status == 'running'"),
-    "receipts": ("receipts.lua", "if tonumber(sequence) >= args.sequence then return reply end", ""),
+    "tokens": ("steps.lua", "step.status == 'running' and step.token == token", "step.status == 'running'"),
+    "receipts": ("calls.lua", "if tonumber(sequence) >= args.sequence then return reply end", ""),
     "versions": ("facts.lua", "write.expect and write.expect ~= fact.version", "false"),
 }
 

@@ -13,6 +13,8 @@ async def assert_tasks_leave_no_keys(memory, deployment):
     """`deployment` is the real server or servers, or None for fakeredis."""
     for summary in await memory.tasks():
         with suppress(NotFound):  # Its retention ended meanwhile.
+            # A script's error fails only its task, so a bug could pass for a step's failure.
+            assert summary.status != "failed" or not (await memory.task(summary.id).snapshot()).reasons
             await memory.task(summary.id).delete()
     assert_no_task_keys(memory, deployment)
 

@@ -2,8 +2,8 @@
 
 from workmem_dist import sync, testing
 from workmem_dist.client.claim import Claim
-from workmem_dist.client.memory import Memory
 from workmem_dist.client.connecting import connect
+from workmem_dist.client.memory import Memory
 from workmem_dist.client.session import Session
 from workmem_dist.client.task import Task
 from workmem_dist.coordinator.coordinator import Coordinator

@@ -10,9 +10,8 @@ from typing import Any, TypeVar
 import anyio
 from anyio.from_thread import start_blocking_portal
 
-from workmem_dist.client.memory import Memory, check_lease, services_of
 from workmem_dist.client.connecting import connect
-from workmem_dist.store.tasks import TaskStore
+from workmem_dist.client.memory import Memory, check_lease, services_of
 from workmem_dist.client.task import Task
 from workmem_dist.coordinator.compaction import Summarize
 from workmem_dist.coordinator.coordinator import Coordinator
@@ -25,6 +24,7 @@ from workmem_dist.model.records import Outcome
 from workmem_dist.runtime.concurrency import first_of
 from workmem_dist.runtime.heartbeats import new_holder_id
 from workmem_dist.store.advance import Claimant
+from workmem_dist.store.tasks import TaskStore
 from workmem_dist.worker.handlers import as_handler
 from workmem_dist.worker.worker import Worker
 

@@ -64,9 +64,7 @@ def run_agent(
             ]
             specs = await store.steps.specs(await store.steps.added_by(step.id))
             added = [
-                specs[name].as_step(name, await load(specs[name].input))
-                for name in snapshot.steps
-                if name in specs
+                specs[name].as_step(name, await load(specs[name].input)) for name in snapshot.steps if name in specs
             ]
             return AgentRun(await task.result(step.id), snapshot.facts, notes, added)
 

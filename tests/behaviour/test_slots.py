@@ -86,7 +86,7 @@ async def test_closing_the_memory_stops_its_worker_cleanly(memory, url, namespac
 
 
 async def test_work_that_is_left_to_a_waking_worker_is_passed_on_when_it_fills_up(memory, monkeypatch):
-    monkeypatch.setattr("workmem_dist.worker.desk.RECHECK_SECONDS", 600)
+    monkeypatch.setattr("workmem_dist.runtime.claimer.RECHECK_SECONDS", 600)
     everyone = asyncio.Barrier(4)
 
     async def meet(claim):

@@ -11,9 +11,9 @@ from traffic import CHAIN, NAMESPACE, PATIENCE, counting_crew, crew_at, run_a_ta
 from rig.servers import wait_until
 from rig.topologies import Cluster
 from workmem_dist import Crew, Step, Unavailable, connect
-from workmem_dist.store.keys import CLUSTER_PARTITIONS, Keys
 from workmem_dist.store.long_term.entry import digest
 from workmem_dist.store.long_term.keys import scope_prefix
+from workmem_dist.store.schema.keys import CLUSTER_PARTITIONS, Keys
 from workmem_dist.worker.worker import VERIFY_SECONDS
 
 pytestmark = pytest.mark.anyio

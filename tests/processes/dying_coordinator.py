@@ -7,12 +7,12 @@ import signal
 import sys
 
 from workmem_dist.cli.app import main
-from workmem_dist.client.session import Session
 from workmem_dist.coordinator import coordinator
 from workmem_dist.longterm import sqlite_store
 from workmem_dist.longterm.redis_store import RedisStore
 from workmem_dist.store.long_term.scope import Scope
-from workmem_dist.store.task_store import TaskStore
+from workmem_dist.store.sessions import SessionStore
+from workmem_dist.store.tasks import TaskStore
 
 
 def die_at(owner, name, *, call=1, after=False):
@@ -50,10 +50,10 @@ if __name__ == "__main__":
         case "between batches":
             die_at(store, "add", call=2)
         case "after the add":
-            die_at(Session, "_add_once")
+            die_at(SessionStore, "add_once")
         case "before the final write":
-            die_at(TaskStore, "write")
+            die_at(TaskStore, "promoted")
         case "after the final write":
-            die_at(TaskStore, "write", after=True)
+            die_at(TaskStore, "promoted", after=True)
     coordinator.PRESENCE_LEASE = 300  # so that the next one need not wait long to take over
     main()

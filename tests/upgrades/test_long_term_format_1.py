@@ -21,9 +21,9 @@ from workmem_dist.longterm import open_store, postgres_migration, sqlite_migrati
 from workmem_dist.longterm.postgres import PostgresStore
 from workmem_dist.longterm.protocol import Origin
 from workmem_dist.model.terms import record_terms
-from workmem_dist.store.keys import Keys
 from workmem_dist.store.long_term import entry
 from workmem_dist.store.migrations.long_term import migrate_long_term
+from workmem_dist.store.schema.keys import Keys
 from workmem_dist.store.transport.address import parse_address
 from workmem_dist.store.transport.server import Server
 
@@ -244,7 +244,7 @@ async def test_a_process_for_each_batch(old):
 DYING = """
 import asyncio, itertools, os, signal, sys
 from workmem_dist.longterm import open_store, postgres_migration, sqlite_migration
-from workmem_dist.store.keys import Keys
+from workmem_dist.store.schema.keys import Keys
 from workmem_dist.store.migrations import long_term
 from workmem_dist.store.transport.address import parse_address
 from workmem_dist.store.transport.server import Server

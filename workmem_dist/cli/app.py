@@ -5,7 +5,20 @@ import sys
 
 import typer
 
-from workmem_dist.cli import control, dashboard, dev_server, doctor, long_term, look, mcp, migrate, plans, serve, steer, watch
+from workmem_dist.cli import (
+    control,
+    dashboard,
+    dev_server,
+    doctor,
+    long_term,
+    look,
+    mcp,
+    migrate,
+    plans,
+    serve,
+    steer,
+    watch,
+)
 from workmem_dist.cli.terminal import describe, say, show_logs
 
 app = typer.Typer(

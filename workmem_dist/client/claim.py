@@ -150,7 +150,9 @@ class Claim(View):
 
     async def _viewer(self) -> Viewer:
         spec, constraints = self._transaction.spec, self._transaction.constraints
-        return Viewer(self._grant.step, spec, await self._facts.changed(), constraints, self.attempt, self._facts.as_seen)
+        return Viewer(
+            self._grant.step, spec, await self._facts.changed(), constraints, self.attempt, self._facts.as_seen
+        )
 
     async def _will_read(self, refs: Iterable[str]) -> None:
         named = [ref.partition(":")[::2] for ref in refs]

@@ -1,45 +1,42 @@
 """The `Memory` that `connect` gives: one namespace's tasks and long-term records."""
 
 import asyncio
-import os
 import secrets
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
-import anyio
-
 from workmem_dist.client.claim import Claim
-from workmem_dist.client.single_claims import SingleClaims
 from workmem_dist.client.session import Session
-from workmem_dist.store.sessions import MAX_TURNS, SessionStore
-from workmem_dist.store.schema.rows import DEFAULT_SCOPE, TaskRow
-from workmem_dist.store.namespace import pages
-from workmem_dist.model.names import check_tokens
+from workmem_dist.client.single_claims import SingleClaims
 from workmem_dist.client.task import Task
-from workmem_dist.context.tokens import Tokenizer
 from workmem_dist.diagnostics import snapshots
 from workmem_dist.errors import InvalidValue, NotFound, TaskFailed
 from workmem_dist.longterm import open_store, store_name
 from workmem_dist.longterm.importing import import_records
 from workmem_dist.longterm.protocol import LongTermSetting
-from workmem_dist.model.names import check_count, check_name, check_names, check_namespace, check_text, milliseconds
+from workmem_dist.model.names import (
+    check_count,
+    check_name,
+    check_names,
+    check_text,
+    check_tokens,
+    milliseconds,
+)
 from workmem_dist.model.plan import Step, check_plan, listed
 from workmem_dist.model.records import TASK_STATUSES, Event, Member, Record, TaskSummary
 from workmem_dist.model.values import decode, encode
 from workmem_dist.runtime import tracing
 from workmem_dist.runtime.concurrency import shielded
-from workmem_dist.runtime.heartbeats import LeaseKeeper
 from workmem_dist.runtime.services import Scope, Services, check_scopes
 from workmem_dist.store.creation import create_task
 from workmem_dist.store.events import monitor_events
+from workmem_dist.store.namespace import pages
 from workmem_dist.store.schema.keys import TaskKeys
-from workmem_dist.store.namespace import Namespace
+from workmem_dist.store.schema.rows import DEFAULT_SCOPE, TaskRow
+from workmem_dist.store.sessions import MAX_TURNS, SessionStore
 from workmem_dist.store.tasks import TaskStore
-from workmem_dist.store.transport.address import parse_address
-from workmem_dist.store.transport.health import refuse_eviction
-from workmem_dist.store.transport.server import Server
 
 SHORTEST_LEASE = 0.05
 

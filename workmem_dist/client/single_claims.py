@@ -84,7 +84,9 @@ class SingleClaims:
             await outbox.flush()
             if not (outcome := await delivery).still_held:
                 self._let_go(claimant.holder)
-                tracing.end_attempt(span, report.kind if outcome.verdict is Verdict.ok else outcome.verdict, report.error)
+                tracing.end_attempt(
+                    span, report.kind if outcome.verdict is Verdict.ok else outcome.verdict, report.error
+                )
             return outcome
 
         transaction = Transaction(self._services, grant, send)

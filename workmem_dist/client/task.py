@@ -109,7 +109,9 @@ class Task(View):
     async def redo(self, step_id: str, feedback: str = "") -> None:
         """Runs a step again with the feedback in its contexts, then whatever that changes. Reopens an ended task."""
         store = await self._store()
-        await store.redo(await store.redo_request(check_name(step_id, "step id"), check_text(feedback, "feedback"), None))
+        await store.redo(
+            await store.redo_request(check_name(step_id, "step id"), check_text(feedback, "feedback"), None)
+        )
         await self._withdraw_records()
 
     async def skip(self, step_id: str) -> None:

@@ -5,15 +5,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from typing import Any, cast
 
-
 from workmem_dist.context.assembly import assemble
 from workmem_dist.context.paging import page_of
 from workmem_dist.errors import InvalidValue, NotFound
 from workmem_dist.model.bulky import Chunks, pack
 from workmem_dist.model.names import check_count, check_name, check_names, check_text
 from workmem_dist.model.records import Context, Hit, Page, Record, SeenContext
-from workmem_dist.store.schema.rows import FactRow, NoteRow
-from workmem_dist.store.schema.requests import Credentials
 from workmem_dist.model.values import encode
 from workmem_dist.retrieval.background import Background
 from workmem_dist.retrieval.inputs import Gathering, Request, Viewer
@@ -21,6 +18,8 @@ from workmem_dist.retrieval.refs import Refs
 from workmem_dist.retrieval.search import search
 from workmem_dist.retrieval.tools import TOOL_SCHEMAS, ToolTarget, call_tool
 from workmem_dist.runtime.services import Scope, Services, check_scopes
+from workmem_dist.store.schema.requests import Credentials
+from workmem_dist.store.schema.rows import FactRow, NoteRow
 from workmem_dist.store.tasks import TaskStore
 
 NOTE_KINDS = ("thought", "tool", "user", "assistant")

@@ -7,8 +7,8 @@ from itertools import islice
 from typing import Any
 
 from workmem_dist.model.bulky import bulky_of
-from workmem_dist.model.shape import one_line
 from workmem_dist.model.digests import FieldProfile, Profile, Sighting
+from workmem_dist.model.shape import one_line
 from workmem_dist.model.values import decode, encode
 
 DIGEST_CHARACTERS = 360

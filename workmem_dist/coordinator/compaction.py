@@ -1,21 +1,17 @@
 """Sums up finished steps that nothing needs in digests, and digests in larger ones. The originals stay."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 from weakref import WeakKeyDictionary
-
-import msgspec
-from msgspec.structs import replace
 
 from workmem_dist.context.digests import merge, profile_of, render
 from workmem_dist.coordinator.summaries import Summarize as Summarize
 from workmem_dist.coordinator.summaries import Summarizer, prompt_for
 from workmem_dist.model.bulky import brief
-from workmem_dist.model.shape import one_line
-from workmem_dist.store.schema.rows import StepRow
 from workmem_dist.model.digests import Digest, Profile
-from workmem_dist.store.schema.requests import Seen
+from workmem_dist.model.shape import one_line
 from workmem_dist.store.namespace import Namespace
+from workmem_dist.store.schema.requests import Seen
+from workmem_dist.store.schema.rows import StepRow
 from workmem_dist.store.tasks import TaskStore
 
 STEPS_A_DIGEST = 32
@@ -27,7 +23,7 @@ _summarizers: WeakKeyDictionary[Namespace, Summarizer] = WeakKeyDictionary()
 
 
 async def compact(task: TaskStore, summarize: Summarize | None) -> None:
-    """Rebuilds stale digests, then sweeps the other finished steps once, oldest first. Breaking off leaves the chore due."""
+    """Rebuilds stale digests, then sweeps the finished steps once, oldest first. Breaking off leaves the chore due."""
     summarizer = _summarizers.get(task.namespace) if summarize else None
     if summarize and not (summarizer and summarizer.summarize is summarize):
         summarizer = _summarizers[task.namespace] = Summarizer(summarize)
@@ -89,7 +85,12 @@ async def _of_steps(
     task: TaskStore, number: int, steps: Mapping[str, StepRow], summarizer: Summarizer | None
 ) -> Digest:
     results = await task.steps.results([step_id for step_id, step in steps.items() if step.status == "succeeded"])
-    profile = merge([profile_of(step_id, step.status, step.role, step.error, results.get(step_id)) for step_id, step in steps.items()])
+    profile = merge(
+        [
+            profile_of(step_id, step.status, step.role, step.error, results.get(step_id))
+            for step_id, step in steps.items()
+        ]
+    )
     records = [
         f"{step_id} ({one_line(spec.instruction, 120) or spec.role}) {steps[step_id].status}: "
         + (brief(results[step_id]) if step_id in results else steps[step_id].error or "")

@@ -5,18 +5,17 @@ import logging
 import math
 
 import anyio
-import msgspec
 
 from workmem_dist.client.memory import Memory, services_of
 from workmem_dist.coordinator.compaction import Summarize, compact
 from workmem_dist.coordinator.promotion import promote
 from workmem_dist.errors import NotFound, TaskFailed
-from workmem_dist.store.schema.rows import Presence
 from workmem_dist.runtime.concurrency import CLEANUP_SECONDS, first_of, stop_tasks, wait_for
 from workmem_dist.runtime.heartbeats import new_holder_id
-from workmem_dist.store.namespace import Heartbeat
 from workmem_dist.runtime.log_context import working_on
-from workmem_dist.store.schema.keys import Partition, TaskKeys
+from workmem_dist.store.namespace import Heartbeat
+from workmem_dist.store.schema.keys import Partition
+from workmem_dist.store.schema.rows import Presence
 from workmem_dist.store.signals import listen_as
 from workmem_dist.store.tasks import TaskStore
 

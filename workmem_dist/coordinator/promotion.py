@@ -4,15 +4,15 @@ import hashlib
 import logging
 from typing import Any
 
-from workmem_dist.store.sessions import LONGEST_TURN, SessionStore
-from workmem_dist.store.namespace import pages
-from workmem_dist.runtime.superseding import supersede
 from workmem_dist.errors import NotFound, TaskFailed, WorkmemError
 from workmem_dist.longterm.protocol import Origin
 from workmem_dist.model.records import Record
-from workmem_dist.store.schema.rows import moment
 from workmem_dist.model.values import as_text, decode, encode
 from workmem_dist.runtime.services import Services
+from workmem_dist.runtime.superseding import supersede
+from workmem_dist.store.namespace import pages
+from workmem_dist.store.schema.rows import moment
+from workmem_dist.store.sessions import LONGEST_TURN, SessionStore
 from workmem_dist.store.tasks import TaskStore
 
 RECORDS_A_BATCH = 50

@@ -9,9 +9,9 @@ from msgspec import Struct
 from workmem_dist.context.tokens import count_bytes
 from workmem_dist.diagnostics.reasons import unserved_roles, with_ended_backoffs
 from workmem_dist.errors import NotFound, TaskFailed, WorkmemError
-from workmem_dist.store.schema.rows import DEFAULT_SCOPE
 from workmem_dist.model.plan import listed
 from workmem_dist.runtime.services import Services
+from workmem_dist.store.schema.rows import DEFAULT_SCOPE
 from workmem_dist.store.tasks import TaskStore
 from workmem_dist.store.transport.health import describe_primaries
 

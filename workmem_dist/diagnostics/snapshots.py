@@ -1,11 +1,10 @@
 """A task as an operator sees it: its summary, snapshot and outcome."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from workmem_dist.diagnostics.reasons import step_reasons, task_reasons, with_ended_backoffs
 from workmem_dist.model.records import Member, Outcome, Snapshot, StepState, TaskSummary
-from workmem_dist.store.schema.rows import Presence, StepRow, TaskRow, moment
-from workmem_dist.store.namespace import PAGE
+from workmem_dist.store.schema.rows import Presence, TaskRow, moment
 from workmem_dist.store.tasks import TaskStore
 
 
@@ -60,7 +59,11 @@ async def outcome(task: TaskStore) -> Outcome | None:
         return None
     return Outcome(
         state.status,
-        {name: await task.values.load(results[name]) for name in steps if steps[name].status == "succeeded" and name in results},
+        {
+            name: await task.values.load(results[name])
+            for name in steps
+            if steps[name].status == "succeeded" and name in results
+        },
         await task.facts.values(contents.facts),
         {
             step_id: step.error or step.status

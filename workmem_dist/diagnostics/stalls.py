@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Collection
 
 from workmem_dist.diagnostics.snapshots import snapshot
-from workmem_dist.store.tasks import TaskStore
 from workmem_dist.errors import WorkmemError
 from workmem_dist.model.plan import listed
+from workmem_dist.store.tasks import TaskStore
 
 LOOK_SECONDS = 0.4
 
@@ -18,7 +18,13 @@ async def raise_when_stalled(task: TaskStore, roles: Collection[str]) -> None:
         await asyncio.sleep(LOOK_SECONDS)
         state = await task.state()
         servable = state.counts.get("ready", 0) - sum(n for role, n in state.ready.items() if role not in roles)
-        busy = state.jobs or state.exclusive or state.superseding or "running" in state.counts or (servable and state.status != "paused")
+        busy = (
+            state.jobs
+            or state.exclusive
+            or state.superseding
+            or "running" in state.counts
+            or (servable and state.status != "paused")
+        )
         stalled = None if busy or state.status not in ("running", "paused") else state.clock
         if stalled is not None and stalled == before:
             reasons = [reason for reason in (await snapshot(task)).reasons if "no live worker" not in reason]

@@ -70,7 +70,8 @@ async def run_step(
         vars(twin)[entry] = run
         return twin
 
-    llm._token_usage = dict.fromkeys(llm._token_usage, 0)  # Copies share this, and other steps run beside this one.
+    # Copies share this, and other steps run beside this one. CrewAI has no public way to reset it.
+    llm._token_usage = dict.fromkeys(llm._token_usage, 0)  # noqa: SLF001
     vars(llm)["call"] = call
     twin.tools = [*map(on_our_loop, agent.tools or ()), *map(tool_of, bridge.tools())]
     twin.respect_context_window = False  # It would have a model summarise a history that is never sent.

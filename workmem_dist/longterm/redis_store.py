@@ -1,7 +1,7 @@
 """Long-term memory in the same Redis, without modules."""
 
 import heapq
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 
 from anyio import to_thread
 
@@ -12,9 +12,9 @@ from workmem_dist.longterm.ranking import SPARE_HITS, Hit, choose
 from workmem_dist.longterm.strict import search_strictly
 from workmem_dist.model.records import Record
 from workmem_dist.model.terms import query_terms
-from workmem_dist.store.schema.keys import Keys
 from workmem_dist.store.long_term.rows import Body
 from workmem_dist.store.long_term.scopes import Scopes
+from workmem_dist.store.schema.keys import Keys
 from workmem_dist.store.transport.server import Server
 
 

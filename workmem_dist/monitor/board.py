@@ -9,17 +9,17 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from workmem_dist.client.memory import Memory, services_of
-from workmem_dist.store.namespace import pages
 from workmem_dist.diagnostics import snapshots
 from workmem_dist.diagnostics.reasons import task_reasons, with_ended_backoffs
 from workmem_dist.errors import NotFound, TaskFailed, Unavailable
 from workmem_dist.model.bulky import brief
 from workmem_dist.model.records import Event, Member, TaskSummary
 from workmem_dist.model.shape import one_line
-from workmem_dist.store.schema.rows import Presence, TaskRow
 from workmem_dist.runtime.concurrency import first_of, wait_for
 from workmem_dist.store.events import GAP, latest_events, monitor_events
+from workmem_dist.store.namespace import pages
 from workmem_dist.store.schema.keys import TaskKeys
+from workmem_dist.store.schema.rows import Presence, TaskRow
 from workmem_dist.store.tasks import TaskStore
 
 RECENT_EVENTS = 30

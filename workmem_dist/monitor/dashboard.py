@@ -4,6 +4,7 @@ import asyncio
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,6 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from workmem_dist.client.memory import Memory, services_of
-from workmem_dist.client.task import Task
 from workmem_dist.errors import Conflict, InvalidValue, NotFound, Unavailable, WorkmemError
 from workmem_dist.model.names import check_name
 from workmem_dist.monitor import fact_history, inspection
@@ -28,7 +28,6 @@ from workmem_dist.monitor.metrics import BoardGauges, EventMetrics
 from workmem_dist.monitor.replay import STEP_STATUS_AFTER, TASK_STATUS_AFTER
 from workmem_dist.runtime.concurrency import first_of
 from workmem_dist.store.tasks import TaskStore
-from functools import partial
 
 STATIC = Path(__file__).with_name("static")
 TASKS_LISTED = 200
@@ -49,7 +48,9 @@ class Dashboard:
             "plan": lambda task, _: inspection.plan(task),
             "present": lambda task, _: inspection.present(task),
             "step": lambda task, request: inspection.step(task, _name(request, "step")),
-            "context": lambda task, request: inspection.context(task, _name(request, "step"), _number(request, "number")),
+            "context": lambda task, request: inspection.context(
+                task, _name(request, "step"), _number(request, "number")
+            ),
             "text": lambda task, request: inspection.text(
                 services_of(memory), task, request.query_params.get("ref", ""), request.query_params.get("step")
             ),

@@ -27,7 +27,9 @@ async def facts(store: TaskStore, at: str | None, matching: str) -> dict[str, An
         fact, past = rows[key], pasts[key]
         if past.since:
             version = int(past.since[0].data["version"]) - 1
-            standing = _standing(await _every_write(store, key, fact, await store.facts.history(key)), version, past.before)
+            standing = _standing(
+                await _every_write(store, key, fact, await store.facts.history(key)), version, past.before
+            )
             fact = await store.facts.fold(standing)
             fact.version = version
             fact.author = (standing and standing[-1].author) or None

@@ -4,16 +4,15 @@ from typing import Any
 
 import msgspec
 
-from workmem_dist.runtime.services import Services
-from workmem_dist.diagnostics import snapshots
 from workmem_dist.diagnostics.reasons import step_reasons, task_reasons, with_ended_backoffs
 from workmem_dist.errors import NotFound
 from workmem_dist.model.bulky import brief, bulky_of
 from workmem_dist.model.shape import one_line
-from workmem_dist.store.schema.rows import NoteRow
 from workmem_dist.retrieval.background import Background
 from workmem_dist.retrieval.inputs import Viewer
 from workmem_dist.retrieval.refs import Refs
+from workmem_dist.runtime.services import Services
+from workmem_dist.store.schema.rows import NoteRow
 from workmem_dist.store.tasks import TaskStore
 
 LONGEST_TEXT = 1_000_000

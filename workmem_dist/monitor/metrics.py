@@ -11,10 +11,10 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from workmem_dist.model.records import TASK_STATUSES, Event
-from workmem_dist.store.schema.rows import moment
 from workmem_dist.monitor.board import Board
 from workmem_dist.monitor.replay import STEP_STATUS_AFTER
 from workmem_dist.store.events import GAP
+from workmem_dist.store.schema.rows import moment
 
 SECONDS = (0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 60, 180, 600, 1800, 7200)
 TOKENS = tuple(250 * 2**power for power in range(11))

@@ -4,12 +4,12 @@ import logging
 
 import anyio
 
-from workmem_dist.store.sessions import MAX_TURNS, SessionStore
 from workmem_dist.context.material import Line
 from workmem_dist.errors import Unavailable
-from workmem_dist.store.schema.rows import TaskRow
 from workmem_dist.model.values import as_text, encode
 from workmem_dist.runtime.services import Services
+from workmem_dist.store.schema.rows import TaskRow
+from workmem_dist.store.sessions import MAX_TURNS, SessionStore
 
 MOST_RECORDS = 3
 MOST_TURNS = 20

@@ -5,14 +5,13 @@ from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-
 from workmem_dist.context.material import Line, Material, Neighbour, Note, Value
 from workmem_dist.errors import NotFound
 from workmem_dist.model.bulky import BULKY_CHARACTERS, bulky_of
 from workmem_dist.model.shape import describe
-from workmem_dist.store.schema.rows import FactRow, NoteRow, SpecRow
 from workmem_dist.model.values import as_text, decode
 from workmem_dist.retrieval.background import Background
+from workmem_dist.store.schema.rows import FactRow, NoteRow, SpecRow
 from workmem_dist.store.tasks import TaskStore
 
 MOST_INPUTS = 200
@@ -75,7 +74,9 @@ class Gathering:
         step_input = None if spec.input == "null" else await self._value("input", f"input:{step_id}", spec.input)
         # Notes from before a correction rest on the wrong value.
         outdated = steps[step_id].notes_from if step_id else 0
-        notes = [await self._note(n, note) for n, note in reversed(found.notes.items()) if not note.step or n > outdated]
+        notes = [
+            await self._note(n, note) for n, note in reversed(found.notes.items()) if not note.step or n > outdated
+        ]
         without_result = await task.steps.get(parent for parent in parents[:MOST_INPUTS] if parent not in results)
         state, goal = survey.state, await task.values.load(survey.goal)
         recalled = await self._background.recalled(state, goal)

@@ -3,13 +3,12 @@
 import re
 from collections.abc import Awaitable, Callable, Iterable
 
-
 from workmem_dist.errors import NotFound
 from workmem_dist.model.bulky import glimpse
-from workmem_dist.store.namespace import pages
 from workmem_dist.model.values import as_text, encode
 from workmem_dist.retrieval.background import Background
 from workmem_dist.retrieval.inputs import Viewer
+from workmem_dist.store.namespace import pages
 from workmem_dist.store.tasks import TaskStore
 
 GLIMPSE = 80
@@ -63,7 +62,9 @@ class Refs:
         """The results that redos replaced, oldest first, as a JSON list."""
         if not (step := await self._task.steps.one(step_id)):
             return None
-        earlier = [await self._task.values.unpack(old) for old in await self._task.steps.replaced_results(step_id, step)]
+        earlier = [
+            await self._task.values.unpack(old) for old in await self._task.steps.replaced_results(step_id, step)
+        ]
         return f"[{','.join(earlier)}]"
 
     async def _input(self, step_id: str) -> str | None:

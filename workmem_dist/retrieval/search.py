@@ -10,8 +10,6 @@ from workmem_dist.context.search import Ranking
 from workmem_dist.errors import InvalidValue
 from workmem_dist.model.names import check_text
 from workmem_dist.model.records import Hit
-from workmem_dist.store.schema.rows import FactRow
-from workmem_dist.store.namespace import pairs
 from workmem_dist.store.tasks import TaskStore
 
 K = TypeVar("K")

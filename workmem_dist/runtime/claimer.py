@@ -96,7 +96,9 @@ class Claimer:
     async def _serve(self, outbox: Outbox) -> None:
         loop, advancer = asyncio.get_running_loop(), outbox.advancer
         while True:
-            await wait_for(outbox.stirred, RECHECK_SECONDS if advancer.due_in is None else min(advancer.due_in, RECHECK_SECONDS))
+            await wait_for(
+                outbox.stirred, RECHECK_SECONDS if advancer.due_in is None else min(advancer.due_in, RECHECK_SECONDS)
+            )
             want = self._allot(outbox)
             lapse = loop.call_later(self._lapse, self._give_back, outbox) if self._lapse and want else None
             grants = await outbox.exchange(want, waits=self.waits)

@@ -5,15 +5,12 @@ import contextvars
 import math
 import threading
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Coroutine, Iterable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Coroutine, Iterable
 from concurrent.futures import Future
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager
 from typing import Any, TypeVar
 
 import anyio
-
-from workmem_dist.store.namespace import Namespace
-from workmem_dist.store.signals import listen
 
 T = TypeVar("T")
 CLEANUP_SECONDS, GRACE_SECONDS = 2, 10

@@ -8,14 +8,11 @@ import secrets
 import socket
 import threading
 from collections.abc import Callable
-from typing import Any
-
-import msgspec
 
 from workmem_dist.errors import WorkmemError
-from workmem_dist.store.schema.rows import Presence
-from workmem_dist.store.schema.keys import Partition
 from workmem_dist.store.namespace import Heartbeat, Namespace
+from workmem_dist.store.schema.keys import Partition
+from workmem_dist.store.schema.rows import Presence
 
 BEATS_A_LEASE = 3
 LONGEST_PAUSE = 5.0

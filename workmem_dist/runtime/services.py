@@ -9,15 +9,15 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 from workmem_dist.context.tokens import Tokenizer
 from workmem_dist.errors import InvalidValue
 from workmem_dist.longterm.protocol import LongTermStore
-from workmem_dist.store.schema.rows import DEFAULT_SCOPE
-from workmem_dist.store.advance import task_keys
 from workmem_dist.model.names import check_count, check_name, check_text
 from workmem_dist.model.records import Record
 from workmem_dist.runtime.concurrency import outlast
 from workmem_dist.runtime.endings import Endings
 from workmem_dist.runtime.heartbeats import Heartbeats
+from workmem_dist.store.advance import task_keys
 from workmem_dist.store.contexts import Bases
 from workmem_dist.store.namespace import Namespace
+from workmem_dist.store.schema.rows import DEFAULT_SCOPE
 from workmem_dist.store.tasks import TaskStore
 
 Scope = str | Sequence[str] | None

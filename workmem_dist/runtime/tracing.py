@@ -69,7 +69,9 @@ def end_attempt(span: "Span | None", outcome: str | None, error: str | None) -> 
     if span is not None:
         from opentelemetry.trace import StatusCode
 
-        span.set_attribute("workmem.outcome", "fail" if error else {"wait": "ask", None: "abandoned"}.get(outcome, str(outcome)))
+        span.set_attribute(
+            "workmem.outcome", "fail" if error else {"wait": "ask", None: "abandoned"}.get(outcome, str(outcome))
+        )
         if error:
             span.set_status(StatusCode.ERROR, error)
         span.end()

@@ -88,7 +88,9 @@ class Advancer:
             "saves_room": not self._came_back_for_keys,
         }
         # A bare claim is made again if it is lost, and whatever follows it waits for it too.
-        summary, *details = await self._namespace.run_once("advance", self.partition, tasks, args, durable=bool(reports))
+        summary, *details = await self._namespace.run_once(
+            "advance", self.partition, tasks, args, durable=bool(reports)
+        )
         reply = _parse_reply(summary)
         self.next_up += reply.next_up
         self.due_in = None if reply.due_in is None else reply.due_in / 1000

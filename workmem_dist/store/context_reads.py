@@ -60,7 +60,18 @@ class ContextReads:
             if step_id
             else ("ZRANGE", Key.ready, 0, MOST_NEIGHBOURS - 1)
         )
-        (row, goal), rules, digests, fact_count, oldest, newest, finished, neighbours, feedback, *notes = await self._io.read(
+        (
+            (row, goal),
+            rules,
+            digests,
+            fact_count,
+            oldest,
+            newest,
+            finished,
+            neighbours,
+            feedback,
+            *notes,
+        ) = await self._io.read(
             ("HMGET", Key.task, Field.state, Field.goal),
             ("HGETALL", Key.constraints),
             ("HGET", Key.digests, Field.digest_index),
@@ -88,7 +99,9 @@ class ContextReads:
             sum(notes[len(owners) :]),
         )
 
-    async def fetch(self, survey: Survey, facts: Iterable[str], results: Iterable[str], steps: Sequence[str]) -> Fetched:
+    async def fetch(
+        self, survey: Survey, facts: Iterable[str], results: Iterable[str], steps: Sequence[str]
+    ) -> Fetched:
         """These, and the survey's notes and near steps."""
         known = self._last_notes
         found = await self._io.fields_of(

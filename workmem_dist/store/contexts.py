@@ -45,7 +45,9 @@ class Contexts:
         base = bases.get(handle, Base())
         with suppress(Full):
             try:
-                bases[handle] = await self._add(payload, seen.tokens, by, base if base.chain < LONGEST_CHAIN else Base())
+                bases[handle] = await self._add(
+                    payload, seen.tokens, by, base if base.chain < LONGEST_CHAIN else Base()
+                )
             except Outdated:
                 bases[handle] = await self._add(payload, seen.tokens, by, Base())
             bases.move_to_end(handle)

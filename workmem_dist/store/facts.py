@@ -89,7 +89,9 @@ class Facts:
 
     async def written_by(self, write_pages: Mapping[str, int]) -> list[dict[str, int]]:
         """The slots of some steps' writes, by key, in pages."""
-        fields = (f"{Ledger.writes}\t{name}\t{page + 1}" for name, count in write_pages.items() for page in range(count))
+        fields = (
+            f"{Ledger.writes}\t{name}\t{page + 1}" for name, count in write_pages.items() for page in range(count)
+        )
         return [msgspec.json.decode(page) or {} for page in (await self._io.fields(Key.ledger, fields)).values()]
 
     async def as_redo(self, step_id: str, keys: Sequence[str], own: Mapping[str, int]) -> dict[str, FactRow]:

@@ -122,7 +122,7 @@ class Namespace:
         """Oldest first."""
         found: defaultdict[float, list[TaskKeys]] = defaultdict(list)
         for partition in self.keys.partitions:
-            key, cursor, created_at = partition.key(PartitionKey.created), None, {}
+            key, cursor, created_at = partition.key(PartitionKey.created), None, dict[str, str]()
             while cursor != "0":
                 cursor, page = await self.server.call(key, "ZSCAN", key, cursor or 0, "COUNT", PAGE)
                 created_at |= pairs(page)

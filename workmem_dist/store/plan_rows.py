@@ -41,11 +41,15 @@ def edit_of(change: PlanChange, state: TaskRow, chunks: Chunks) -> tuple[Edit, P
     """The edit, and the targets and jobs that carry it out."""
     planner, is_redo, fresh, changed, places, stored, joins, dropped = change
     written = changed | fresh
-    states = states_of(written, itertools.chain(map(places.__getitem__, changed), itertools.count(sum(state.counts.values()))))
+    states = states_of(
+        written, itertools.chain(map(places.__getitem__, changed), itertools.count(sum(state.counts.values())))
+    )
     for row in states.values():
         row.late = is_redo
     parents = {name: spec.parents for name, spec in written.items()} | joins
-    joined = {name: msgspec.structs.replace(stored[name], joined=stored[name].joined + new) for name, new in joins.items()}
+    joined = {
+        name: msgspec.structs.replace(stored[name], joined=stored[name].joined + new) for name, new in joins.items()
+    }
     jobs = [
         *_jobs_for("retire", dropped, step=planner),
         *state_jobs({name: states[name] for name in fresh}),

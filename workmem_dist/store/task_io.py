@@ -1,7 +1,6 @@
 """Calls of the scripts on one task, for the rest of this package. Every read is bounded or goes in pages."""
 
 from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
 from typing import Any
 
 import msgspec
@@ -127,7 +126,9 @@ class TaskIO:
     async def between(self, key: Key, start: str, end: str, count: int = VALUES_A_CALL) -> list[str]:
         found: list[str] = []
         while True:
-            (page,) = await self.read(("ZRANGE", key, f"({found[-1]}" if found else start, end, "BYLEX", "LIMIT", 0, count))
+            (page,) = await self.read(
+                ("ZRANGE", key, f"({found[-1]}" if found else start, end, "BYLEX", "LIMIT", 0, count)
+            )
             found += page
             if len(page) < count:
                 return found

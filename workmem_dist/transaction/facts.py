@@ -89,7 +89,7 @@ class StagedFacts:
         writes = {key: write for key, fact in self._facts.items() if (write := fact.write(chunks))}
         if len(writes) > MAX_FACTS_A_STEP:
             raise InvalidValue(
-                f"step {self._grant.step!r} writes {len(writes):,} facts, and the limit is {MAX_FACTS_A_STEP:,} a step: "
+                f"step {self._grant.step!r} writes {len(writes):,} facts, over the limit of {MAX_FACTS_A_STEP:,}: "
                 "put the rows in one fact, or share them among several steps"
             )
         for key, slot in self._own.items():

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
 from workmem_dist.errors import InvalidPlan
@@ -16,9 +15,9 @@ from workmem_dist.model.bulky import Chunks
 from workmem_dist.model.names import check_names
 from workmem_dist.model.plan import MAX_STEPS, Step, check_plan, graph_faults, listed
 from workmem_dist.model.records import ENDED
-from workmem_dist.store.schema.rows import SpecRow, TaskRow
 from workmem_dist.store import plan_rows
 from workmem_dist.store.schema.requests import Edit, Page
+from workmem_dist.store.schema.rows import SpecRow, TaskRow
 from workmem_dist.store.tasks import TaskStore
 
 IDS_IN_A_FAULT = 41

@@ -8,9 +8,9 @@ from typing import Any
 
 from workmem_dist.errors import InvalidValue
 from workmem_dist.model.bulky import Chunks
+from workmem_dist.model.values import decode, encode, join_lists
 from workmem_dist.store.schema.requests import Write
 from workmem_dist.store.schema.rows import FactRow
-from workmem_dist.model.values import decode, encode, join_lists
 
 # Takes a fact's JSON, or None if it is not set, to what it becomes.
 Change = Callable[[str | None], str | None]

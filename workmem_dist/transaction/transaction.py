@@ -20,7 +20,6 @@ from workmem_dist.store.advance import Grant
 from workmem_dist.store.schema.requests import Constraint, Outcome, Page, Redo, Report, Verdict
 from workmem_dist.store.schema.rows import SpecRow, Wait
 from workmem_dist.store.task_io import lost
-from workmem_dist.store.tasks import TaskStore
 from workmem_dist.transaction.facts import StagedFacts
 from workmem_dist.transaction.journal import Journal
 from workmem_dist.transaction.plan_edits import Additions
@@ -32,7 +31,7 @@ Send = Callable[[Report], Awaitable[Outcome]]
 
 
 class Transaction:
-    """`parked` is the exception that ends the handler once its step is parked. `ended_by` says how the attempt ended."""
+    """The exception `parked` ends the handler once its step is parked. `ended_by` says how the attempt ended."""
 
     spec: SpecRow
     input: str

@@ -97,7 +97,9 @@ class Worker:
 
     def _presence(self) -> Presence:
         load, handle = len(self._running) + len(self._held), self._claimant.confined_to
-        return Presence(tuple(self._claimant.roles), running=load, slots=self._slots, task=handle and task_id_of(handle))
+        return Presence(
+            tuple(self._claimant.roles), running=load, slots=self._slots, task=handle and task_id_of(handle)
+        )
 
     async def _verify(self) -> None:
         """Cancels the handlers whose steps were taken back or cancelled."""
@@ -126,7 +128,11 @@ class Worker:
             async with task.isolating():
                 steps = await task.steps.get(grant.step for grant in grants)
         rows = {grant: steps.get(grant.step) for grant in grants}
-        return {grant: step for grant, step in rows.items() if step and (step.status, step.token) == ("running", grant.token)}
+        return {
+            grant: step
+            for grant, step in rows.items()
+            if step and (step.status, step.token) == ("running", grant.token)
+        }
 
     async def _pass_on(self, grant: Grant) -> None:
         """Gives up a step that waits to run alone here, if it was taken back or another worker has nothing to do."""

@@ -11,7 +11,7 @@ from test_long_term_stores import add, record, values
 
 from workmem_dist.errors import InvalidValue, Unavailable
 from workmem_dist.longterm import open_store, store_name
-from workmem_dist.store.keys import Keys
+from workmem_dist.store.schema.keys import Keys
 from workmem_dist.store.transport.address import parse_address
 from workmem_dist.store.transport.server import Server
 

@@ -11,7 +11,7 @@ from workmem_dist.errors import InvalidValue
 from workmem_dist.longterm import open_store, redis_index
 from workmem_dist.longterm.protocol import Origin
 from workmem_dist.model.records import Record
-from workmem_dist.store.keys import Keys
+from workmem_dist.store.schema.keys import Keys
 from workmem_dist.store.transport.address import parse_address
 from workmem_dist.store.transport.server import Server
 

@@ -1,10 +1,10 @@
 """The scopes of one namespace, and the list of those that have records."""
 
-from workmem_dist.store.schema.keys import Keys
 from workmem_dist.store.long_term.entry import digest
 from workmem_dist.store.long_term.keys import FORMAT_1_KEYS, format_1_prefix, scope_list, scope_prefix
 from workmem_dist.store.long_term.scope import Scope
 from workmem_dist.store.namespace import Lane
+from workmem_dist.store.schema.keys import Keys
 from workmem_dist.store.transport.server import Server
 
 

@@ -10,12 +10,12 @@ import itertools
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any
 
-from workmem_dist.store.schema.keys import Keys
 from workmem_dist.store.long_term.entry import promotion_digest, terms_of
 from workmem_dist.store.long_term.keys import FORMAT_1_KEYS, GUARDS, ScopeKey, format_1_prefix
 from workmem_dist.store.long_term.rows import Summary, Version, record_arguments, sortable_at
 from workmem_dist.store.long_term.scope import Scope
 from workmem_dist.store.long_term.scopes import Scopes, members
+from workmem_dist.store.schema.keys import Keys
 from workmem_dist.store.transport.server import Server
 
 _ASIDE = "aside:"

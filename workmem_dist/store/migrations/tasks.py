@@ -45,7 +45,9 @@ async def migrate_tasks(namespace: Namespace, progress: Callable[[str], None]) -
                 done += len(handles)
                 progress(f"tasks: {done:,} migrated, {left - len(handles):,} left in partition {partition.number}")
         keys = [partition.key(PartitionKey.monitor), *(partition.tag + n for n in _GUARDED_AT_THE_END + _DROPPED)]
-        await server.run("retire_format_1", keys, {"guard": GUARD, "guards": len(_GUARDED_AT_THE_END), "keys": len(keys)})
+        await server.run(
+            "retire_format_1", keys, {"guard": GUARD, "guards": len(_GUARDED_AT_THE_END), "keys": len(keys)}
+        )
 
 
 async def _migrate_task(namespace: Namespace, partition: Partition, handle: str, lists: list[str]) -> None:

@@ -40,7 +40,12 @@ class Address:
         redis-py's retries would run a script twice, and its socket timeout can swallow a cancellation.
         """
         where = {"host": endpoint[0], "port": endpoint[1]} if endpoint else {}
-        fixed = {"retry": Retry(NoBackoff(), 0), "socket_timeout": None, "protocol": 2, "decode_responses": True}
+        fixed: dict[str, Any] = {
+            "retry": Retry(NoBackoff(), 0),
+            "socket_timeout": None,
+            "protocol": 2,
+            "decode_responses": True,
+        }
         fixed["encoding_errors"] = "replace"  # Damaged bytes in one task must not break a reply that has others.
         options = {"socket_connect_timeout": CONNECT_SECONDS} | self.options | where | overrides | fixed
         return self.connection_class(**options)

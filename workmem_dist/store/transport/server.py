@@ -63,7 +63,7 @@ class Server:
         self._reply_seconds = reply_seconds
         self._nodes: defaultdict[Endpoint | None, _Node] = defaultdict(_Node)
         self._closed = asyncio.Event()
-        self._patient = False
+        self.is_patient = False
 
     @property
     def clustered(self) -> bool:
@@ -72,7 +72,7 @@ class Server:
     def patient(self) -> "Server":
         """A view of this server whose calls outlast any outage, for work that must not be thrown away."""
         view = copy.copy(self)
-        view._patient = True
+        view.is_patient = True
         return view
 
     def for_another_loop(self, reply_seconds: float) -> "Server":
@@ -106,7 +106,15 @@ class Server:
         """Sends one command to the node that holds `key`. A blocking read says for how many seconds."""
         return await self._persist(_Request(key, command, None, writes, blocks))
 
-    async def run(self, name: str, keys: Sequence[str], arguments: Any, *payloads: str, durable: bool = True, droppable: bool = False) -> Any:
+    async def run(
+        self,
+        name: str,
+        keys: Sequence[str],
+        arguments: Any,
+        *payloads: str,
+        durable: bool = True,
+        droppable: bool = False,
+    ) -> Any:
         """Runs a script with `arguments` as JSON in ARGV[1].
 
         A write that may be lost need not be `durable`. One that is `droppable` never waits for a full Redis.
@@ -133,7 +141,11 @@ class Server:
                 node = self._nodes[endpoint]
                 async with node.calls:
                     # Calls that queued behind failing ones do not each take their own three tries.
-                    if not self._patient and node.failures > MAX_CALLS and time.monotonic() > began + PATIENCE_SECONDS:
+                    if (
+                        not self.is_patient
+                        and node.failures > MAX_CALLS
+                        and time.monotonic() > began + PATIENCE_SECONDS
+                    ):
                         raise Unavailable(node.trouble + _UNKNOWN * (request.writes and failures > 0))
                     reply = await self._send(endpoint, request, repeated=failures > 0)
                 node.failures = 0
@@ -143,7 +155,7 @@ class Server:
                 return reply
             except exceptions.OutOfMemoryError:
                 trouble = f"Redis at {self.address.label} is at its maxmemory"
-                if request.droppable or not self._patient:
+                if request.droppable or not self.is_patient:
                     raise Full(trouble + (_UNKNOWN if failures else ", so nothing was written")) from None
             except Unreplicated as error:
                 trouble = f"Redis at {self.address.label} cannot acknowledge writes: {error}"
@@ -158,7 +170,7 @@ class Server:
                 await self._drop_idle(endpoint)
             failures += 1
             # A blocked event loop uses up the time without Redis being at fault, hence the count.
-            if not self._patient and failures > 2 and time.monotonic() > began + PATIENCE_SECONDS:
+            if not self.is_patient and failures > 2 and time.monotonic() > began + PATIENCE_SECONDS:
                 raise Unavailable(trouble + _UNKNOWN * request.writes)
             if failures >= 6 and not self._outage.is_set():
                 self._outage.set()

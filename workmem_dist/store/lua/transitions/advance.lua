@@ -48,7 +48,7 @@ end)
 
 local function spec_and_inputs(task, id)
   if not Steps.is_held(task, id, token) then return NONE end
-  local found, size = {assert(call('HGET', task.key.specs, id), "a step's definition is missing")}, 0
+  local found, size = {call('HGET', task.key.specs, id) or error("a step's definition is missing")}, 0
   for parent in (task.steps[id].inputs or ''):gmatch('[^\t]+') do
     local result = call('HGET', task.key.results, parent)
     size = size + (result and #result or 0)
