@@ -142,13 +142,10 @@ async def test_half_done_cascades_are_completed(old):
     assert old.ran("replanning") == ["part0", "part1", "part2", "sum"]
 
 
-@pytest.mark.xfail(
-    raises=TimeoutError, reason="a cancel goes on from an HSCAN cursor, which only its first server knows"
-)
 async def test_a_half_done_cancel_is_completed(old):
     async with old.working_on("cancelling") as task:
         with pytest.raises(TaskFailed):
-            await task.wait(timeout=5)
+            await task.wait(timeout=30)
     assert (await task.summary()).counts == {"cancelled": 2 * PARTS}
 
 

@@ -19,7 +19,7 @@ from support import require
 from workmem_dist.errors import WorkmemError
 from workmem_dist.longterm import open_store, postgres_migration, sqlite_migration
 from workmem_dist.longterm.postgres import PostgresStore
-from workmem_dist.longterm.protocol import Origin
+from workmem_dist.longterm.protocol import MigratingStore, Origin
 from workmem_dist.model.terms import record_terms
 from workmem_dist.store.long_term import entry
 from workmem_dist.store.migrations.long_term import migrate_long_term
@@ -54,7 +54,8 @@ class Old:
     async def migrate(self, progress=lambda _: None):
         if self.setting == "redis":
             await migrate_long_term(self.server, self.keys, progress)
-        await (store := self.open()).migrate(progress)
+        if isinstance(store := self.open(), MigratingStore):
+            await store.migrate(progress)
         return store
 
     async def call(self, command, name, *arguments):
