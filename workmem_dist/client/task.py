@@ -20,6 +20,7 @@ from workmem_dist.runtime.concurrency import wait_for
 from workmem_dist.runtime.services import Services
 from workmem_dist.runtime.superseding import supersede
 from workmem_dist.store.schema.requests import Reply
+from workmem_dist.store.schema.rows import TaskRow
 from workmem_dist.store.task_io import Outdated
 from workmem_dist.store.tasks import Decision, TaskStore
 from workmem_dist.transaction import corrections
@@ -151,16 +152,17 @@ class Task(View):
         store = await self._store()
         with self._services.endings.of(store.keys.handle) as ended:
             outcome = await snapshots.outcome(store)
-            while not outcome:
-                state = await store.state()
-                if state.ended_at and (outcome := await snapshots.outcome(store)):
-                    break
-                if time.monotonic() >= deadline:
+            while isinstance(state := outcome, TaskRow):
+                if time.monotonic() >= deadline and not state.ended_at:
                     reasons = "".join(f"; {reason}" for reason in await snapshots.reasons(store))
                     raise TimeoutError(f"task {self.id!r} is still {state.status} after {timeout:g} s{reasons}")
+                if state.ended_at:
+                    await store.run_jobs()
                 # Even if the signal is lost, look again before a short retention is over.
-                recheck = min(RECHECK_SECONDS, max(state.retention / 1000, 1) / 3)
-                await wait_for(ended, min(recheck, deadline - time.monotonic()))
+                recheck = min(RECHECK_SECONDS, max(state.retention / 1000, 1) / 3, deadline - time.monotonic())
+                if state.ended_at or await wait_for(ended, recheck) or (outcome := await store.state()).ended_at:
+                    outcome = await snapshots.outcome(store)
+        assert isinstance(outcome, Outcome)
         if outcome.status != "succeeded":
             raise TaskFailed(await snapshots.failure_message(store, outcome), outcome)
         return outcome

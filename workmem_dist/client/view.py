@@ -3,6 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 from typing import Any, cast
 
 from workmem_dist.context.assembly import assemble
@@ -18,6 +19,7 @@ from workmem_dist.retrieval.refs import Refs
 from workmem_dist.retrieval.search import search
 from workmem_dist.retrieval.tools import TOOL_SCHEMAS, ToolTarget, call_tool
 from workmem_dist.runtime.services import Scope, Services, check_scopes
+from workmem_dist.store.context_reads import NoteCache
 from workmem_dist.store.schema.requests import Credentials
 from workmem_dist.store.schema.rows import FactRow, NoteRow
 from workmem_dist.store.tasks import TaskStore
@@ -37,6 +39,10 @@ class View(ABC):
     @property
     def _background(self) -> Background:
         return Background(self._services)
+
+    @cached_property
+    def _notes(self) -> NoteCache:
+        return {}
 
     def _credentials(self) -> Credentials | None:
         """What a write is checked against."""
@@ -108,7 +114,7 @@ class View(ABC):
         closing, count = check_text(closing, "closing"), await self._services.tokenizer.counter()
         store, viewer = await self._store(), await self._viewer()
         await self._will_read(f"result:{name}" for name in request.pin)
-        gathering = Gathering(store, viewer, request, self._background)
+        gathering = Gathering(store, viewer, request, self._background, self._notes)
         context, shown, sections = assemble(await gathering.material(), budget, count, closing)
         in_view = set(shown)
         self._saw({key: fact for key, fact in gathering.facts.items() if f"fact:{key}" in in_view})

@@ -50,13 +50,13 @@ async def snapshot(task: TaskStore) -> Snapshot:
     )
 
 
-async def outcome(task: TaskStore) -> Outcome | None:
-    """None while the task has not ended."""
+async def outcome(task: TaskStore) -> Outcome | TaskRow:
+    """While the task has not ended, its state."""
     contents = await task.contents_if_ended()
     state, steps, results = contents.state, contents.steps, contents.results
     # A large task is read in pages, between which it may be reopened.
     if not state.ended_at or state.jobs or (not contents.in_one_read and (await task.state()).epoch != state.epoch):
-        return None
+        return state
     return Outcome(
         state.status,
         {

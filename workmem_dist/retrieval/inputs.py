@@ -11,6 +11,7 @@ from workmem_dist.model.bulky import BULKY_CHARACTERS, bulky_of
 from workmem_dist.model.shape import describe
 from workmem_dist.model.values import as_text, decode
 from workmem_dist.retrieval.background import Background
+from workmem_dist.store.context_reads import NoteCache
 from workmem_dist.store.schema.rows import FactRow, NoteRow, SpecRow
 from workmem_dist.store.tasks import TaskStore
 
@@ -47,8 +48,11 @@ class Request(NamedTuple):
 class Gathering:
     """`facts` holds the stored facts that the material was made from."""
 
-    def __init__(self, task: TaskStore, viewer: Viewer, request: Request, background: Background) -> None:
+    def __init__(
+        self, task: TaskStore, viewer: Viewer, request: Request, background: Background, notes: NoteCache
+    ) -> None:
         self._background = background
+        self._known_notes = notes
         self.facts: Mapping[str, FactRow] = {}
         self._task = task
         self._viewer = viewer
@@ -68,6 +72,7 @@ class Gathering:
             facts=[*request.pin, *survey.oldest_facts, *asked_for, *survey.newest_facts, *self._viewer.facts],
             results=[*request.pin, *parents[:MOST_INPUTS], *survey.finished],
             steps=[step_id] if step_id else [],
+            known=self._known_notes,
         )
         self.facts, results, steps = await self._viewer.view(found.facts), found.results, found.steps
         pinned = [value for name in request.pin for value in await self._pinned(name, results)]

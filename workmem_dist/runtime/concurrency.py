@@ -16,15 +16,19 @@ T = TypeVar("T")
 CLEANUP_SECONDS, GRACE_SECONDS = 2, 10
 
 
-async def wait_for(event: asyncio.Event, seconds: float) -> None:
-    """Returns with the event cleared, once it was set or the time is up."""
+async def wait_for(event: asyncio.Event, seconds: float) -> bool:
+    """Returns with the event cleared, once it was set or the time is up. True if it was set before then."""
+    in_time = True
     if not event.is_set():
-        timer = asyncio.get_running_loop().call_later(seconds, event.set)
+        loop = asyncio.get_running_loop()
+        timer = loop.call_later(seconds, event.set)
         try:
             await event.wait()
         finally:
             timer.cancel()
+        in_time = loop.time() < timer.when()
     event.clear()
+    return in_time
 
 
 async def stop_tasks(tasks: Iterable[asyncio.Task[Any]], seconds: float | None = CLEANUP_SECONDS) -> None:

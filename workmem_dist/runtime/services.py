@@ -34,14 +34,19 @@ class Services:
     endings: Endings
     context_bases: Bases = field(default_factory=Bases)
     _loops: WeakKeyDictionary[asyncio.Task[None], bool] = field(default_factory=WeakKeyDictionary)  # Cancelled yet?
+    _task_stores: WeakValueDictionary[str, TaskStore] = field(default_factory=WeakValueDictionary)
     _update_locks: WeakValueDictionary[tuple[str, str], asyncio.Lock] = field(default_factory=WeakValueDictionary)
 
     def patient(self) -> "Services":
         """The same, with calls to Redis that outlast any outage."""
-        return replace(self, namespace=self.namespace.patient())
+        return replace(self, namespace=self.namespace.patient(), _task_stores=WeakValueDictionary())
 
     def task_store(self, handle: str) -> TaskStore:
-        return TaskStore(self.namespace, task_keys(self.namespace.keys.partition_of_handle(handle), handle))
+        """The attempts at one task's steps share one."""
+        if (store := self._task_stores.get(handle)) is None:
+            keys = task_keys(self.namespace.keys.partition_of_handle(handle), handle)
+            store = self._task_stores[handle] = TaskStore(self.namespace, keys)
+        return store
 
     async def run_until_closed(self, loop: Coroutine[Any, Any, None]) -> None:
         """Runs a worker or coordinator, which closing the memory stops first, so that it can hand its steps back."""

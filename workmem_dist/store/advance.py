@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from workmem_dist.store.namespace import Namespace, pairs
 from workmem_dist.store.schema.keys import Partition, TaskKeys
-from workmem_dist.store.schema.requests import Credentials, Outcome, Report, ReportKind
+from workmem_dist.store.schema.requests import Credentials, Outcome, Report, ReportKind, Verdict
 
 MAX_BATCH = 64
 
@@ -24,7 +24,7 @@ class Claimant(NamedTuple):
     confined_to: str | None = None
 
 
-class Grant(Struct, eq=False):
+class Grant(Struct, array_like=True, eq=False):
     """One claimed step. A step that has succeeded before has a `serial`: its place in the order of commits."""
 
     handle: str
@@ -49,12 +49,13 @@ class Grant(Struct, eq=False):
 
 
 class _Reply(Struct):
-    outcomes: list[Outcome] = []
+    outcomes: dict[int, Outcome] = {}
     claims: list[Grant] = []
     next_up: list[str] = []
     due_in: int | None = None
 
 
+_OK = Outcome(Verdict.ok)
 _parse_reply = msgspec.json.Decoder(_Reply).decode
 task_keys = lru_cache(maxsize=256)(TaskKeys)
 
@@ -100,4 +101,4 @@ class Advancer:
             if detail:
                 grant.token, grant.spec, grant.inputs = token, detail[0], pairs(detail[1:])
                 grants.append(grant)
-        return reply.outcomes, grants
+        return [reply.outcomes.get(number + 1, _OK) for number in range(len(reports))], grants

@@ -14,14 +14,10 @@ from workmem_dist.store.values import Values
 UNITS_A_PAGE = 50
 READS_A_PAGE = 4 * UNITS_A_PAGE
 _UNITS = dict.fromkeys(Page.__struct_fields__, 1.0) | {"reads": UNITS_A_PAGE / READS_A_PAGE, "jobs": 0.25}
-_NOTHING = Page()
 
 
 async def attach(values: Values, report: Report, changes: Page, chunks: Chunks) -> None:
     """Makes the report carry the changes, in place of any that it had."""
-    if changes == _NOTHING and not chunks:
-        report.page = report.pages = report.upload = None
-        return
     pages = [changes] if units_of(changes) <= UNITS_A_PAGE else list(_cut(changes))
     report.page, report.pages = (changes, None) if len(pages) == 1 else (None, len(pages))
     report.upload = upload = secrets.token_hex(6) if chunks or report.pages else None

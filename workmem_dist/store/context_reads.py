@@ -22,6 +22,10 @@ MOST_NEIGHBOURS = 5
 MOST_FEEDBACK = 5
 
 
+# The notes of a view's last context. Notes never change, so a tool loop fetches each once.
+NoteCache = dict[str, NoteRow]
+
+
 class Survey(NamedTuple):
     """What there is. `near` has the steps that wait for this one; for the task's view, those that are ready."""
 
@@ -51,7 +55,6 @@ class ContextReads:
     def __init__(self, io: TaskIO, facts: Facts) -> None:
         self._io = io
         self._facts = facts
-        self._last_notes: dict[str, NoteRow] = {}  # Notes never change, so a tool loop fetches each once.
 
     async def survey(self, step_id: str | None) -> Survey:
         owners = ["", step_id] if step_id else [""]
@@ -100,21 +103,22 @@ class ContextReads:
         )
 
     async def fetch(
-        self, survey: Survey, facts: Iterable[str], results: Iterable[str], steps: Sequence[str]
+        self, survey: Survey, facts: Iterable[str], results: Iterable[str], steps: Sequence[str], known: NoteCache
     ) -> Fetched:
         """These, and the survey's notes and near steps."""
-        known = self._last_notes
+        had = dict(known)
         found = await self._io.fields_of(
             {
                 Key.facts: facts,
                 Key.results: results,
                 Key.steps: [*steps, *survey.near],
                 Key.specs: survey.near,
-                Key.notes: [str(number) for number, link in survey.notes.items() if link not in known],
+                Key.notes: [str(number) for number, link in survey.notes.items() if link not in had],
             }
         )
-        notes = {n: known.get(link) or parse_note(found[Key.notes][str(n)]) for n, link in survey.notes.items()}
-        self._last_notes = {survey.notes[number]: note for number, note in notes.items()}
+        notes = {n: had.get(link) or parse_note(found[Key.notes][str(n)]) for n, link in survey.notes.items()}
+        known.clear()
+        known |= {survey.notes[number]: note for number, note in notes.items()}
         return Fetched(
             parse_facts(found[Key.facts]),
             found[Key.results],

@@ -107,10 +107,10 @@ class Facts:
 
     async def fold(self, entries: Sequence[HistoryEntry]) -> FactRow:
         """The fact that these writes, in this order, add up to, with a list's items in its stored value."""
-        namespace, args = self._io.namespace, dict[str, Any]()
+        server, args = self._io.namespace.server, dict[str, Any]()
         for page in [*pages(entries[::-1], 100), []]:
             args |= {"entries": list(map(_for_folding, page)), "complete": not page}
-            done, reply = await namespace.run("fold_entries", self._io.keys.partition, [], args)
+            done, reply = await server.run("fold_entries", self._io.keys.keys[:1], args)
             if done:
                 break
             args["folding"] = msgspec.Raw(reply)

@@ -1,7 +1,7 @@
 """Builds a script from its file, its folder's prelude, the modules that it names and the schema's constants.
 
-lua/lib/paged_commit.lua is the module `PagedCommit`. Redis runs a whole script on every call, so a module's body
-is put off until its first use, and the rare paths cost the hot one next to nothing.
+lua/lib/paged_commit.lua is the module `PagedCommit`. Redis runs a whole script on every call, so the table
+`modules` makes each on its first use, and the rare paths cost the hot one nothing.
 """
 
 import hashlib
@@ -14,18 +14,13 @@ from typing import NamedTuple
 from workmem_dist.store.schema.constants import for_lua
 
 _LUA = files(__package__).joinpath("lua")
-_PRELUDES = {
-    "transitions": "prelude.lua",
-    "queries": "prelude.lua",
-    "migrations": "prelude.lua",
-    "long_term": "long_term/prelude.lua",
-    "sessions": None,
-    "namespace": None,
+_PRELUDES: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(("transitions", "partition", "migrations"), ("prelude.lua", "partition/prelude.lua")),
+    "queries": ("prelude.lua", "queries/prelude.lua"),
+    "long_term": ("long_term/prelude.lua",),
+    "sessions": (),
+    "namespace": (),
 }
-_LAZY = (
-    "local LAZY = {__index = function(module, name)"
-    " setmetatable(module, nil) rawget(module, 1)() return module[name] end}"
-)
 _COMMENT_OR_INDENT = re.compile(r"^ *(?:--.*)?|  -- .*", re.MULTILINE)
 
 
@@ -52,22 +47,35 @@ def load(name: str, *, shebang: bool) -> Script:
     folder = catalogue()[name]
     flags, _, body = _code(_LUA.joinpath(folder, f"{name}.lua")).partition("\n")
     parts = [flags] if shebang else []
-    if prelude := _PRELUDES[folder]:
-        parts.append(_code(_LUA.joinpath(prelude)))
+    parts += (_code(_LUA.joinpath(prelude)) for prelude in _PRELUDES[folder])
     if modules := _modules_behind(body):
-        parts += [_LAZY, f"local {', '.join(modules)}"]
-        parts += (f"{module} = setmetatable({{function()\n{code}end}}, LAZY)" for module, code in modules.items())
-    source = "\n".join([*parts, body])
+        parts += ["local modules = {}", "setmetatable(modules, {__index = function(_, wanted)"]
+        parts += [*map(_definition, modules), "end})"]
+    source = "\n".join([*parts, _through_modules(body)])
     return Script(source, hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest(), "no-writes" not in flags)
 
 
-def _modules_behind(body: str) -> dict[str, str]:
-    known, found, unread = _modules(), dict[str, str](), [body]
+def _modules_behind(body: str) -> list[str]:
+    found, unread = list[str](), [body]
     while unread:
-        for name in sorted(set(re.findall(r"\b[A-Z]\w+", unread.pop())) & known.keys() - found.keys()):
-            found[name] = known[name]
-            unread.append(known[name])
+        named = sorted(set(re.findall(r"\b[A-Z]\w+", unread.pop())) & _modules().keys() - set(found))
+        found += named
+        unread += (_modules()[name] for name in named)
     return found
+
+
+@cache
+def _definition(module: str) -> str:
+    """Its table is made with room for all its functions, which saves growing it."""
+    code = _modules()[module]
+    room = ", ".join(f"{name} = nil" for name in re.findall(rf"^function {module}\.(\w+)", code, re.MULTILINE))
+    head = f"if wanted == '{module}' then local {module} = {{{room}}} modules.{module} = {module}"
+    return f"{head}\n{_through_modules(code, module)}return {module} end"
+
+
+def _through_modules(code: str, but: str = "") -> str:
+    others = "|".join(sorted(_modules().keys() - {but}))
+    return re.sub(rf"\b({others})(?=[.\[])", r"modules.\1", code)
 
 
 @cache

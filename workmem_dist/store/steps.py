@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 
 import msgspec
 
+from workmem_dist.model.bulky import bulky_of
 from workmem_dist.store.schema.constants import RESULT
 from workmem_dist.store.schema.keys import Index, Key, Ledger
 from workmem_dist.store.schema.requests import Read
@@ -37,10 +38,18 @@ class Steps:
         return sorted(await anext(self._io.scan(Key.steps, count=count)))
 
     async def specs(self, ids: Iterable[str]) -> dict[str, SpecRow]:
-        return {name: await self.spec_of(row) for name, row in (await self._io.fields(Key.specs, ids)).items()}
+        return {
+            name: parse_spec(await self._values.unpack(row))
+            for name, row in (await self._io.fields(Key.specs, ids)).items()
+        }
 
-    async def spec_of(self, stored: str) -> SpecRow:
-        return parse_spec(await self._values.unpack(stored))
+    async def spec_and_input(self, stored: str) -> tuple[SpecRow, str]:
+        """A claimed step's definition, and its input's JSON."""
+        try:
+            spec = parse_spec(await self._values.unpack(stored) if bulky_of(stored) else stored)
+        except msgspec.MsgspecError as error:
+            raise await self._io.fail_for(error) from None
+        return spec, await self._values.unpack(spec.input) if bulky_of(spec.input) else spec.input
 
     async def results(self, ids: Iterable[str]) -> dict[str, str]:
         return await self._io.fields(Key.results, ids)

@@ -7,7 +7,7 @@ import msgspec
 
 from workmem_dist.errors import Conflict, InvalidValue, LeaseLost, NotFound, TaskFailed, WorkmemError
 from workmem_dist.store.namespace import PAGE, Namespace, pages, pairs
-from workmem_dist.store.schema.keys import Index, Key, TaskKeys
+from workmem_dist.store.schema.keys import Index, Key, PartitionKey, TaskKeys
 from workmem_dist.store.schema.requests import Credentials, Reply
 
 # A command, the key that it reads and its other arguments.
@@ -59,8 +59,9 @@ class TaskIO:
 
     async def query(self, script: str, **args: Any) -> Any:
         """Runs a script that only reads; see lua/lib/queries.lua."""
+        keys, args["tasks"] = [self.keys.partition.key(PartitionKey.tasks), *self.keys.keys], [self.keys.handle]
         while True:
-            condition, *rest = await self.namespace.run(script, self.keys.partition, [self.keys], args)
+            condition, *rest = await self.namespace.server.run(script, keys, args)
             if condition == "gone":
                 raise gone(self.id)
             if condition == "busy":
@@ -79,7 +80,10 @@ class TaskIO:
     async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
         """Fails the task if the block met data of it that cannot be read."""
         if isinstance(error, msgspec.MsgspecError):
-            raise await self._fail(f"something that it stored cannot be read: {error}") from None
+            raise await self.fail_for(error) from None
+
+    async def fail_for(self, error: msgspec.MsgspecError) -> TaskFailed:
+        return await self._fail(f"something that it stored cannot be read: {error}")
 
     async def read(self, *commands: Command) -> list[Any]:
         """Runs commands as of one moment. Only the state and the events can be read during a large commit."""

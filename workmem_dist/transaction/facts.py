@@ -31,6 +31,10 @@ class StagedFacts:
         return self._facts.setdefault(key, StagedFact(key))
 
     @property
+    def are_touched(self) -> bool:
+        return bool(self._facts or self._reads or self._own)
+
+    @property
     def updated(self) -> list[StagedFact]:
         return [fact for _, fact in sorted(self._facts.items()) if fact.updated and not fact.assigned]
 
@@ -80,8 +84,6 @@ class StagedFacts:
             self._reads.setdefault((key, slot), version)
 
     def reads(self) -> list[Read]:
-        if not self._facts and not self._reads:
-            return []
         updates = {(fact.key, fact.base.last): fact.base.version for fact in self.updated if fact.base}
         return [Read(key, slot, version) for (key, slot), version in (updates | self._reads).items()]
 

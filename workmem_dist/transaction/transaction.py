@@ -55,9 +55,7 @@ class Transaction:
 
     async def load(self) -> None:
         """Fetches what was too bulky to come with the claim."""
-        async with self.task.isolating():
-            self.spec = await self.task.steps.spec_of(self.grant.spec)
-        self.input = await self.task.values.unpack(self.spec.input)
+        self.spec, self.input = await self.task.steps.spec_and_input(self.grant.spec)
         if self.grant.write_pages:
             await self.facts.load_earlier_writes()
 
@@ -83,7 +81,8 @@ class Transaction:
         report = self.grant.report("complete")
         report.result = pack(encode(result, "result"), chunks)
         report.sends_back = self._redos[0].step if self._redos else None
-        outcome = await self._commit(report, chunks)
+        has_more = chunks or self.facts.are_touched or self.constraints or self._additions or self._redos
+        outcome = await (self._commit(report, chunks) if has_more else self._send(report))
         if outcome.verdict is Verdict.stale:
             outcome = await self._commit_anew(report, chunks)
         self._end(report, outcome)

@@ -1,17 +1,18 @@
--- What every script of a partition starts with: its arguments by name, the partition's keys and the server's time.
+-- What every script of a partition or a task starts with.
 -- Constant arguments of busy commands are written as strings: Redis formats a number as a float, which is slow.
 local call = redis.call
 local args = cjson.decode(ARGV[1])
-local partition = $PARTITION_KEYS
 local NONE = {}
-local clock = call('TIME')
-local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 
 -- Units of work left to this call. What does not fit is left for the next, so no call holds Redis for long.
 local budget = $BUDGET
 
 -- Names inside a member or a field are joined by tabs, and numbers are padded so that they sort as text.
-local function join(...) return table.concat({...}, '\t') end
+local function join(a, b, c, ...)
+  if ... then return table.concat({a, b, c, ...}, '\t') end
+  return c and a .. '\t' .. b .. '\t' .. c or b and a .. '\t' .. b or a
+end
+
 local function padded(number) return string.format('%012.0f', number) end
 
 -- The members of a sorted set that start with `prefix`, without it.

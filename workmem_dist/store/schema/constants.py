@@ -40,18 +40,20 @@ MONITOR_LENGTH = "100000"
 
 
 def for_lua() -> dict[str, str]:
-    """The Lua expression for each `$NAME`: every capital name here, the enums' members and a step's defaults."""
+    """The Lua expression for each `$NAME`: every capital name here, the enums' members and the rows' defaults."""
     plain = {name: value for name, value in globals().items() if name.isupper()}
     enums = (keys.Index, keys.Field, keys.Ledger, keys.Blob, keys.Pulse, keys.Channel)
     new_state = {name: value for name, value in msgspec.structs.asdict(TaskRow()).items() if name in _ALWAYS_STORED}
     values = plain | {
         **{f"{enum.__name__}.{member.name}": member.value for enum in enums for member in enum},
         **{
-            f"StepRow.{field.name}": field.default
-            for field in msgspec.structs.fields(StepRow)
+            f"{row.__name__}.{field.name}": field.default
+            for row in (StepRow, TaskRow)
+            for field in msgspec.structs.fields(row)
             if isinstance(field.default, int)
         },
         "MAX_BYTES": MAX_BYTES,
+        "TaskRow.scopes": TaskRow().scopes,
         "ENDED": dict.fromkeys(sorted(ENDED), True),
         "FIELDS_FROM_THE_PLAN": FIELDS_FROM_THE_PLAN,
         "STEP_TRANSITIONS": _transitions(STEP_TRANSITIONS),
@@ -68,15 +70,12 @@ def for_lua() -> dict[str, str]:
 
 
 # The scripts count on these fields of a state being there.
-_ALWAYS_STORED = (
-    *("scopes", "retention", "retention_if_failed", "clock", "counts", "ready", "queued"),
-    *("failures", "notes", "jobs", "uncompacted", "compaction_credit"),
-)
+_ALWAYS_STORED = ("clock", "counts", "ready", "queued", "failures", "notes", "jobs", "uncompacted", "compaction_credit")
 
 
 def _transitions(table: Mapping[str, Iterable[str]]) -> str:
     """One string to search, which unlike a table costs nothing to build in each call."""
-    return "".join(f" {old}>{new}" for old, news in table.items() for new in news) + " "
+    return " ".join(f"{old}>{new}" for old, news in table.items() for new in news)
 
 
 def _literal(value: Any) -> str:

@@ -58,6 +58,13 @@ local function best_ready(task, count)
   return best
 end
 
+-- The fields of `Grant` in store/advance.py, in order. Most claims need only the first three.
+local function claim_of(task, id, step)
+  local traceparent = task.state.traceparent
+  if not (step.reserved or step.serial or step.entries or traceparent) then return {task.handle, id, step.attempts} end
+  return {task.handle, id, step.attempts, step.reserved or false, step.serial or 0, step.entries or 0, step.write_pages or 0, traceparent or ''}
+end
+
 -- Stops at a step that must run alone, which it only reserves.
 local function claim_from(task, count, token)
   local best, taken, claims = best_ready(task, count), {}, {}
@@ -72,9 +79,8 @@ local function claim_from(task, count, token)
     step.token, step.holder, step.reserved, step.basis = token, args.holder, alone, task.state.clock
     if not alone then Steps.start_clock(step) end
     Steps.lease_until(task, id, step, now + args.lease)
-    Events.emit(task, 'step.started', 'step', id, 'attempt', step.attempts, 'role', step.role, 'worker', args.holder)
-    claims[i] = {handle = task.handle, step = id, attempt = step.attempts, alone = alone, serial = step.serial,
-      entries = step.entries, write_pages = step.write_pages, traceparent = task.state.traceparent}
+    Events.emit(task, 'step.started', 'step', id, 'attempt', step.attempts == 1 and '1' or step.attempts, 'role', step.role, 'worker', args.holder)
+    claims[i] = claim_of(task, id, step)
     if alone then break end
   end
   call('ZREM', task.key.ready, unpack(taken))
@@ -88,7 +94,7 @@ function Claiming.claim(token)
   deal(line)
   for _, place in ipairs(line) do
     for _, claim in ipairs(open and place.task and place.share > 0 and Tasks.guard(place.task, claim_from, place.share, token) or NONE) do
-      claims[#claims + 1], open = claim, not claim.alone
+      claims[#claims + 1], open = claim, not claim[4]
     end
   end
   for _, place in ipairs(line) do

@@ -57,15 +57,16 @@ end
 
 -- Tells its dependants that a step has ended: {step}.
 function Dependencies.release(task, job)
-  local parent, limit = Steps.read(task, job.step), math.ceil(budget)
+  local parent = Steps.read(task, job.step)
   if task.state.cancelling or not Steps.ENDED[parent.status] then return true end
-  local children = members(task.key.links, $Index.pending .. '\t' .. job.step, limit)
+  local children = members(task.key.links, $Index.pending .. '\t' .. job.step, '64')
   for _, id in ipairs(children) do
     if not Jobs.may_go_on(task) then return false end
     local child = Steps.edit(task, id)
     local hit = is_hit(parent, child)
-    Links.remove(task, $Index.pending, job.step, id)
-    Links.add(task, hit and $Index.hit or $Index.clear, job.step, id)
+    local edge = job.step .. '\t' .. id
+    Links.remove(task, $Index.pending, edge)
+    Links.add(task, hit and $Index.hit or $Index.clear, edge)
     tally(child, 'pending', -1)
     if hit then
       tally(child, 'hits', 1)
@@ -77,7 +78,7 @@ function Dependencies.release(task, job)
     budget = budget - 1
   end
   budget = budget - 0.25
-  return #children < limit
+  return #children < 64
 end
 
 -- Has existing steps release the new steps that depend on them: {steps}.

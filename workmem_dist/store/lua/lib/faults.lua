@@ -3,7 +3,7 @@
 
 local function stored_state(task)
   local state = cjson.decode(call('HGET', task.key.task, $Field.state))
-  assert(state.status and state.counts and state.ready and state.queued and state.clock and state.retention)
+  assert(state.status and state.counts and state.ready and state.queued and state.clock)
   return state
 end
 

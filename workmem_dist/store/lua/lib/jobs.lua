@@ -1,9 +1,9 @@
 -- Changes that touch many things are jobs, worked off in order and in batches by whoever calls next.
 -- A job of kind K is the function K of a module, which returns true when it is finished. A task with jobs cannot end.
-local MODULE_OF = {release = Dependencies, admit = Dependencies, release_each = Dependencies, block_dependants = Dependencies,
-  rows = Plan, replace = Plan, unlink_parents = Plan, retire = Plan, retire_added = Plan,
-  invalidate_readers = Reads, drop_reads = Reads, send_back = Reopening, cancel = Cancelling, close_upload = Uploads,
-  commit = PagedCommit, refold = Revisions, retract = Writes}
+local MODULE_OF = {release = 'Dependencies', admit = 'Dependencies', release_each = 'Dependencies', block_dependants = 'Dependencies',
+  rows = 'Plan', replace = 'Plan', unlink_parents = 'Plan', retire = 'Plan', retire_added = 'Plan',
+  invalidate_readers = 'Reads', drop_reads = 'Reads', send_back = 'Reopening', cancel = 'Cancelling', close_upload = 'Uploads',
+  commit = 'PagedCommit', refold = 'Revisions', retract = 'Writes'}
 
 -- A job may come as its JSON.
 function Jobs.add(task, job)
@@ -39,7 +39,7 @@ function Jobs.each_step(task, job, cost, visit)
 end
 
 local function run(task, job)
-  return MODULE_OF[job.kind][job.kind](task, job)
+  return modules[MODULE_OF[job.kind]][job.kind](task, job)
 end
 
 local function run_newest_exclusive(task)

@@ -45,7 +45,7 @@ end
 
 -- Enters the task in the partition's lists, or with 'ZREM' takes it out.
 function Lifecycle.list_by_scope(task, command, created)
-  for _, scope in ipairs(task.state.scopes) do
+  for _, scope in ipairs(task.state.scopes or $TaskRow.scopes) do
     local member = join(scope, created, task.handle)
     if command == 'ZADD' then call('ZADD', partition.scopes, '0', member) else call('ZREM', partition.scopes, member) end
   end

@@ -2,7 +2,7 @@
 -- A task is 'sound', 'broken' (it has failed for good), 'busy' (see lib/jobs), 'gone' or 'damaged' (nobody knew yet).
 local function run(task, read)
   local stored, existing = call('HMGET', task.key.task, $Field.condition, $Field.key_count), call('EXISTS', Declared.keys(task))
-  if existing == 0 then return {call('HGET', partition.tasks, task.id) == task.handle and 'damaged' or 'gone'} end
+  if existing == 0 then return {call('HGET', KEYS[1], task.id) == task.handle and 'damaged' or 'gone'} end
   if not stored[1] or existing < tonumber(stored[2]) then return {'damaged'} end
   if stored[1] == 'busy' and not args.while_busy then return {'busy'} end
   return {stored[1], read(task)}

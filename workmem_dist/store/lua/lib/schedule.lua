@@ -14,7 +14,8 @@ end
 
 function Schedule.expiry_of(state)
   if not state.ended_at or state.jobs > 0 or state.exclusive then return state.abandoned_at end
-  local retention = state.status == 'failed' and state.retention_if_failed or state.retention
+  local retention = state.retention or $TaskRow.retention
+  if state.status == 'failed' then retention = state.retention_if_failed or $TaskRow.retention_if_failed end
   return state.ended_at + math.max(retention, $SHORTEST_RETENTION)
 end
 

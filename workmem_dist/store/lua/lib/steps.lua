@@ -24,7 +24,7 @@ end
 
 -- The one place where a step's status changes.
 function Steps.set_status(task, step, status)
-  if not ($STEP_TRANSITIONS):find(' ' .. step.status .. '>' .. status .. ' ', 1, true) then
+  if not ($STEP_TRANSITIONS):find(step.status .. '>' .. status, 1, true) then
     error('a step cannot go from ' .. step.status .. ' to ' .. status)
   end
   tally(task.state.counts, step.status, -1)
@@ -116,8 +116,11 @@ function Steps.start_clock(step)
   step.deadline = now + (step.timeout or $StepRow.timeout)
 end
 
+local lease_at, lease_text  -- A batch of claims shares one deadline, which is formatted once.
+
 function Steps.lease_until(task, id, step, at)
   at = sooner(at, step.deadline)
-  call('ZADD', task.key.leases, at, id)
+  if at ~= lease_at then lease_at, lease_text = at, string.format('%.0f', at) end
+  call('ZADD', task.key.leases, lease_text, id)
   task.state.lease_at = sooner(task.state.lease_at, at)
 end

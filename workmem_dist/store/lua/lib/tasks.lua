@@ -38,7 +38,7 @@ end
 
 function Tasks.set_status(task, status)
   local state = task.state
-  if state.status ~= status and not ($TASK_TRANSITIONS):find(' ' .. state.status .. '>' .. status .. ' ', 1, true) then
+  if state.status ~= status and not ($TASK_TRANSITIONS):find(state.status .. '>' .. status, 1, true) then
     error('a task cannot go from ' .. state.status .. ' to ' .. status)
   end
   state.status = status

@@ -2,8 +2,8 @@
 -- A worker's one call: settles its finished attempts, frees their dependants and claims the next steps.
 -- args: tasks, reports (see lib/commit), roles, want, holder, lease,
 --   waits (wake me when there is work), confined (only the declared tasks), isolates, saves_room (see lib/claiming)
--- Returns: JSON {outcomes, claims, next_up, due_in}, then for each claim its spec and small inputs
---   (id, result, ...), or nothing if it was lost since.
+-- Returns: JSON {outcomes (by the report's number, unless 'ok'), claims, next_up, due_in},
+--   then for each claim its spec and small inputs (id, result, ...), or nothing if it was lost since.
 -- Events: step.*, fact.written, task.*
 local token = args.lane .. ':' .. args.sequence
 
@@ -36,14 +36,15 @@ local reply = Calls.once(function()
   local outcomes, next_up = {}, nil
   for i, report in ipairs(args.reports) do
     local task = Tasks.by_handle[report.task]
-    outcomes[i] = task and Tasks.guard(task, Commit.settle, report) or {verdict = 'lost'}
+    local outcome = task and Tasks.guard(task, Commit.settle, report) or {verdict = 'lost'}
+    if outcome.verdict ~= 'ok' then outcomes[tostring(i)] = outcome end
   end
   progress_all()
   claims, next_up = Claiming.claim(token)
   Claiming.register(args.waits and #claims < args.want, next_up[1])
   Tasks.save_all()
   local due_in = sooner(next_due(next_up), Claiming.left_to_another and $CLAIMER_DELAY or nil)
-  return {outcomes = outcomes[1] and outcomes, claims = claims[1] and claims, next_up = next_up[1] and next_up, due_in = due_in}
+  return {outcomes = outcomes, claims = claims[1] and claims, next_up = next_up[1] and next_up, due_in = due_in}
 end)
 
 local function spec_and_inputs(task, id)
@@ -63,8 +64,8 @@ end
 if not claims then load_all() end
 local replies = {reply}
 for i, claim in ipairs(claims or cjson.decode(reply).claims or NONE) do
-  local task = Tasks.by_handle[claim.handle]
-  replies[i + 1] = task and Tasks.guard(task, spec_and_inputs, claim.step) or NONE
+  local task = Tasks.by_handle[claim[1]]
+  replies[i + 1] = task and Tasks.guard(task, spec_and_inputs, claim[2]) or NONE
 end
 Tasks.save_all()
 return replies
