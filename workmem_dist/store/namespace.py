@@ -101,7 +101,7 @@ class Namespace:
         *payloads: str,
         **options: bool,
     ) -> Any:
-        """Runs a script that keeps a receipt, adding the lane and sequence to `args`."""
+        """Runs a script on a lane, adding the lane and sequence to `args`."""
         lane = self._lanes.pop() if self._lanes else Lane()
         lane.sequence += 1
         args["lane"], args["sequence"] = lane.id, lane.sequence

@@ -31,7 +31,7 @@ class TaskIO:
     async def write(
         self, script: str, *payloads: str, by: Credentials | None = None, droppable: bool = False, **args: Any
     ) -> Reply:
-        """Runs a script that keeps a receipt. An argument that is None is left out, for Lua to see nil."""
+        """Runs a script on a lane, so that it is safe to repeat. Lua sees nil for an argument that is None."""
         given = {name: value for name, value in args.items() if value is not None}
         if by:
             given["step"], given["token"] = by
@@ -47,7 +47,7 @@ class TaskIO:
                 raise self._refusal(reply, given.get("step"))
 
     async def run(self, script: str, **args: Any) -> Reply:
-        """Runs a script that needs no receipt."""
+        """Runs a script that is safe to repeat by itself."""
         return _parse_reply(await self.namespace.run(script, self.keys.partition, [self.keys], args))
 
     async def finish_jobs(self, reply: Reply) -> Reply:

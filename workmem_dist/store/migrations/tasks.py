@@ -1,30 +1,23 @@
-"""Moves the tasks of format 1 to their new keys. Each call moves a batch whole, so it may stop or race at any point."""
+"""Converts the tasks of format 1. Each call converts a batch whole, so it may stop or race at any point."""
 
 from collections.abc import Callable
 
 from workmem_dist.errors import Conflict
 from workmem_dist.model.plan import listed
 from workmem_dist.store.namespace import Namespace
-from workmem_dist.store.schema.keys import Key, Partition, PartitionKey, TaskKeys
+from workmem_dist.store.schema.keys import Key, Partition, TaskKeys
 
-GUARD = "this namespace has moved to a later format: upgrade workmem-dist"
-_ONLY_MOVED = {"backoffs": Key.timers, "unfolded": Key.uncompacted} | {
-    name: Key(name)
-    for name in (
-        *("specs", "results", "ready", "leases", "links", "facts", "fact_order"),
-        *("constraints", "notes", "contexts", "digests", "events"),
-    )
-}
-_CONVERTED = ("task", "steps", "jobs", "history", "ledger", "blobs")
-_GUARDED_AT_THE_END = ("monitor", "tasks", "created")
-_DROPPED = ("queue", "idle", "due", "duties", "roster", "lanes")
+GUARD = "this has moved to a later format: upgrade workmem-dist"
+TASKS_A_REPORT = 100
+_RENAMED = {"backoffs": Key.timers, "unfolded": Key.uncompacted}
+_CONVERTED = (Key.steps, Key.jobs, Key.history, Key.ledger, Key.blobs)
 
 
 async def shut_older_processes_out(namespace: Namespace) -> None:
     """Looks at every partition first, so that a refusal leaves the older processes working."""
     for args in ({}, {"guard": GUARD}):
         for partition in namespace.keys.partitions:
-            keys = [partition.tag + name for name in ("holders", "receipts", "pulse")]
+            keys = [partition.prefix + name for name in ("holders", "receipts", "pulse", "roster", "idle", "lanes")]
             if live := await namespace.server.run("fence_format_1", keys, args):
                 raise Conflict(
                     f"namespace {namespace.name!r} has format 1, and cannot be migrated while workers or coordinators "
@@ -34,26 +27,28 @@ async def shut_older_processes_out(namespace: Namespace) -> None:
 
 
 async def migrate_tasks(namespace: Namespace, progress: Callable[[str], None]) -> None:
-    server, done = namespace.server, 0
+    tasks = await namespace.all_tasks()
+    for done, task in enumerate(tasks, 1):
+        await _migrate_task(namespace, task)
+        if done % TASKS_A_REPORT == 0 or done == len(tasks):
+            progress(f"tasks: {done:,} of {len(tasks):,} migrated")
     for partition in namespace.keys.partitions:
-        lists = [partition.tag + name for name in ("created", "duties")]
-        while (found := await server.run("list_format_1", lists, {}))[1]:
-            left, handles = found
-            for handle in handles:
-                await _migrate_task(namespace, partition, handle, lists)
-            if left:
-                done += len(handles)
-                progress(f"tasks: {done:,} migrated, {left - len(handles):,} left in partition {partition.number}")
-        keys = [partition.key(PartitionKey.monitor), *(partition.tag + n for n in _GUARDED_AT_THE_END + _DROPPED)]
-        await server.run(
-            "retire_format_1", keys, {"guard": GUARD, "guards": len(_GUARDED_AT_THE_END), "keys": len(keys)}
-        )
+        await _drop_unpublished(namespace, partition)
 
 
-async def _migrate_task(namespace: Namespace, partition: Partition, handle: str, lists: list[str]) -> None:
-    names = [*_CONVERTED, *_ONLY_MOVED]
-    old = [f"{partition.tag}task:{handle}:{name}" for name in names]
-    keys = [*partition.keys, *TaskKeys(partition, handle).keys, *old, *lists]
-    args = {"tasks": [handle], "old": [*names, "created", "duties"], "kept": _ONLY_MOVED}
+async def _drop_unpublished(namespace: Namespace, partition: Partition) -> None:
+    """Their creators can no longer finish them. They are all that is left in the old timetable."""
+    duties = partition.prefix + "duties"
+    while handles := await namespace.server.call(duties, "ZRANGE", duties, 0, 99):
+        for handle in handles:
+            await _migrate_task(namespace, TaskKeys(partition, handle))
+
+
+async def _migrate_task(namespace: Namespace, task: TaskKeys) -> None:
+    prefix = task.key(Key.task).removesuffix(Key.task)
+    old = {name: prefix + name for name in _RENAMED} | {name: f"{prefix}{name}:1" for name in _CONVERTED}
+    old |= {name: task.partition.prefix + name for name in ("due", "duties")}
+    keys = [*task.partition.keys, *task.keys, *old.values()]
+    args = {"tasks": [task.handle], "old": list(old), "renamed": _RENAMED, "converted": _CONVERTED, "guard": GUARD}
     while await namespace.server.run("migrate_task", keys, args | {"clustered": namespace.server.clustered}):
         pass

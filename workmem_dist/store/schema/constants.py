@@ -42,7 +42,7 @@ MONITOR_LENGTH = "100000"
 def for_lua() -> dict[str, str]:
     """The Lua expression for each `$NAME`: every capital name here, the enums' members and the rows' defaults."""
     plain = {name: value for name, value in globals().items() if name.isupper()}
-    enums = (keys.Index, keys.Field, keys.Ledger, keys.Blob, keys.Pulse, keys.Channel)
+    enums = (keys.Index, keys.Field, keys.Ledger, keys.Blob, keys.Liveness, keys.Channel)
     new_state = {name: value for name, value in msgspec.structs.asdict(TaskRow()).items() if name in _ALWAYS_STORED}
     values = plain | {
         **{f"{enum.__name__}.{member.name}": member.value for enum in enums for member in enum},

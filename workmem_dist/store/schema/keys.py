@@ -9,6 +9,8 @@ CLUSTER_PARTITIONS = 16
 
 
 class PartitionKey(StrEnum):
+    """`holders`, `receipts` and `pulse` are taken: in a migrated namespace they keep older processes out."""
+
     tasks = auto()
     created = auto()
     scopes = auto()
@@ -18,10 +20,10 @@ class PartitionKey(StrEnum):
     leases_due = auto()
     chore_due = auto()
     expiry_due = auto()
-    holders = auto()
+    heartbeats = auto()
     roster = auto()
-    pulse = auto()
-    receipts = auto()
+    liveness = auto()
+    replies = auto()
     lanes = auto()
     monitor = auto()
 
@@ -79,7 +81,7 @@ class Field(StrEnum):
     """The fields of the hash `task`, and the one field of `digests` that is not a digest's number."""
 
     goal = auto()
-    state = auto()
+    state = "row"
     condition = auto()
     key_count = auto()
     digest_index = "index"
@@ -99,11 +101,11 @@ class Ledger(StrEnum):
 class Blob(StrEnum):
     """The fields of `blobs` that are not named by their content."""
 
-    holders = auto()  # field: how many uploads hold a provisional chunk
+    uploads = auto()  # field: how many uploads hold a provisional chunk
     page = auto()  # upload, number, joined by colons
 
 
-class Pulse(StrEnum):
+class Liveness(StrEnum):
     at = auto()
     grace_until = auto()
     silent_since = auto()
@@ -138,8 +140,7 @@ class Partition:
 
     def __init__(self, prefix: str, number: int) -> None:
         self.number = number
-        self.tag = f"{prefix}{{{number}}}:"
-        self.prefix = f"{self.tag}v{FORMAT}:"
+        self.prefix = f"{prefix}{{{number}}}:"
         self.keys = [self.key(name) for name in PartitionKey]
 
     def key(self, name: PartitionKey) -> str:

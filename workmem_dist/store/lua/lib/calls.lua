@@ -3,19 +3,19 @@
 -- Makes a write safe to repeat. A caller numbers its calls on a lane, one at a time, and the lane keeps the last
 -- reply. A repeat gets that reply; a straggler with an older number changes nothing.
 function Calls.once(write)
-  local receipt = call('HGET', partition.receipts, args.lane)
-  if receipt then
-    local sequence, reply = receipt:match('^(%d+) (.*)$')
+  local last = call('HGET', partition.replies, args.lane)
+  if last then
+    local sequence, reply = last:match('^(%d+) (.*)$')
     if tonumber(sequence) >= args.sequence then return reply end
   else
     for _, lane in ipairs(Deadlines.passed(partition.lanes, 8)) do
       call('ZREM', partition.lanes, lane)
-      call('HDEL', partition.receipts, lane)
+      call('HDEL', partition.replies, lane)
     end
   end
   local reply = cjson.encode(write() or NONE)
   Tasks.save_all()
-  call('HSET', partition.receipts, args.lane, args.sequence .. ' ' .. reply)
+  call('HSET', partition.replies, args.lane, args.sequence .. ' ' .. reply)
   call('ZADD', partition.lanes, now + $LANE_LIFE, args.lane)
   return reply
 end
@@ -59,7 +59,7 @@ function Calls.control(change)
   end)
 end
 
--- Does what a timetable says is due. It all follows from stored state, so a repeat needs no receipt.
+-- Does what a timetable says is due. It all follows from stored state, so a repeat needs no lane.
 function Calls.due(duty)
   local task = Tasks.load(1)
   if not task then

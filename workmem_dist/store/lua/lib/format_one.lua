@@ -1,5 +1,5 @@
 -- What each stored thing of format 1 becomes.
-local STATE_NAMES = {unfolded = 'uncompacted', fold_credit = 'compaction_credit', steers = 'interventions', retry_at = 'timer_at'}
+local STATE_NAMES = {turns = 'queued', unfolded = 'uncompacted', fold_credit = 'compaction_credit', steers = 'interventions', retry_at = 'timer_at'}
 local STEP_NAMES = {waiting = 'pending', retry_at = 'timer_at', turn = 'ticket', updates = 'updated_key'}
 local JOB_KINDS = {reopen = 'block_dependants', invalidate = 'invalidate_readers'}
 local A_PAGE = 50
@@ -13,7 +13,7 @@ end
 
 function FormatOne.state(stored)
   local state = renamed(cjson.decode(stored), STATE_NAMES)
-  state.queued, state.turns, state.tender, state.due, state.duties = {}, nil, nil, nil, nil
+  state.tender, state.due, state.duties = nil, nil, nil
   return cjson.encode(state)
 end
 

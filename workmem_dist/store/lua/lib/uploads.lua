@@ -1,15 +1,15 @@
 -- Chunks of bulky values, named by content, and the pages of large commits.
 -- A chunk that goes up for a write which may lose a race is provisional: `blobs` counts the uploads that hold it.
 -- It stays if one of those writes lands, and goes with the last one otherwise.
-local function holders_of(field)
-  return join($Blob.holders, field)
+local function count_of(field)
+  return join($Blob.uploads, field)
 end
 
 function Uploads.add(task, upload, field, chunk)
   local is_new = call('HSETNX', task.key.blobs, field, chunk) == 1
-  if not upload then return is_new or call('HDEL', task.key.blobs, holders_of(field)) end
-  if (is_new or call('HEXISTS', task.key.blobs, holders_of(field)) == 1) and Links.add(task, $Index.upload, upload, field) then
-    call('HINCRBY', task.key.blobs, holders_of(field), 1)
+  if not upload then return is_new or call('HDEL', task.key.blobs, count_of(field)) end
+  if (is_new or call('HEXISTS', task.key.blobs, count_of(field)) == 1) and Links.add(task, $Index.upload, upload, field) then
+    call('HINCRBY', task.key.blobs, count_of(field), 1)
   end
 end
 
@@ -20,9 +20,9 @@ function Uploads.close_upload(task, job)
   for _, field in ipairs(fields) do
     Links.remove(task, $Index.upload, job.upload, field)
     if job.landed and not field:find('^' .. $Blob.page .. ':') then
-      call('HDEL', task.key.blobs, holders_of(field))
-    elseif call('HEXISTS', task.key.blobs, holders_of(field)) == 1 and call('HINCRBY', task.key.blobs, holders_of(field), -1) == 0 then
-      call('HDEL', task.key.blobs, field, holders_of(field))
+      call('HDEL', task.key.blobs, count_of(field))
+    elseif call('HEXISTS', task.key.blobs, count_of(field)) == 1 and call('HINCRBY', task.key.blobs, count_of(field), -1) == 0 then
+      call('HDEL', task.key.blobs, field, count_of(field))
     end
   end
   budget = budget - 0.25 - #fields / 2

@@ -12,14 +12,14 @@ end
 
 -- A role's claimer has free slots and is about to call. Leaving new work to it makes fewer and fuller calls.
 function Wakeups.other_claimer(role)
-  local since, holder = (call('HGET', partition.pulse, $Pulse.claimer .. '\t' .. role) or ''):match('^(%d+) (.*)$')
+  local since, holder = (call('HGET', partition.liveness, $Liveness.claimer .. '\t' .. role) or ''):match('^(%d+) (.*)$')
   return holder and holder ~= args.holder and math.abs(now - since) < $CLAIMER_DELAY and holder
 end
 
 function Wakeups.set_claimer(role, holder)
-  local field = $Pulse.claimer .. '\t' .. role
-  if not holder then return call('HDEL', partition.pulse, field) end
-  call('HSET', partition.pulse, field, string.format('%.0f %s', now, holder))
+  local field = $Liveness.claimer .. '\t' .. role
+  if not holder then return call('HDEL', partition.liveness, field) end
+  call('HSET', partition.liveness, field, string.format('%.0f %s', now, holder))
 end
 
 -- Rouses one idle worker. On a cluster PUBLISH counts only local listeners, so silence proves nothing there.

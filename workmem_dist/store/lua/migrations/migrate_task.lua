@@ -1,8 +1,8 @@
 #!lua flags=allow-oom
--- Moves a batch of one task from its keys of format 1 to its new ones. What has moved is gone from the old keys,
+-- Converts a batch of one task of format 1. Keys to convert are set aside, and what is converted is gone from there,
 -- so any number of processes may run this, and stop at any time.
--- args: tasks, old (the names of the keys that follow the task's), kept (old name -> new, for keys that only move)
--- Returns 1 while there is more to move.
+-- args: tasks, old (the names of the keys that follow the task's), renamed (old name -> new), converted, guard
+-- Returns 1 while there is more to do.
 local MIGRATING = 'migrating'  -- a field of the task's hash, which holds the first error if there was one
 local task, old = Declared.task(1), {}
 for place, name in ipairs(args.old) do old[name] = KEYS[$PARTITION_KEY_COUNT + $TASK_KEY_COUNT + place] end
@@ -14,16 +14,15 @@ local function convert(conversion, ...)
   budget = budget - 1
 end
 
--- With its state gone from the old key, older processes take the task for deleted.
-local function begin()
-  call('RENAME', old.task, task.key.task)
-  call('HSET', task.key.task, MIGRATING, '')
-  convert(function()
-    call('HSET', task.key.task, $Field.state, FormatOne.state(call('HGET', task.key.task, $Field.state)))
-  end)
-  for from, to in pairs(args.kept) do
-    if call('EXISTS', old[from]) == 1 then call('RENAME', old[from], task.key[to]) end
+-- Older processes fail on the guard that takes their state's place, before they change anything.
+local function begin(stored)
+  call('HSET', task.key.task, MIGRATING, '', 'state', args.guard, $Field.state, stored)
+  convert(function() call('HSET', task.key.task, $Field.state, FormatOne.state(stored)) end)
+  local function move(from, to)
+    if call('EXISTS', from) == 1 then call('RENAME', from, to) end
   end
+  for from, to in pairs(args.renamed) do move(old[from], task.key[to]) end
+  for _, name in ipairs(args.converted) do move(task.key[name], old[name]) end
 end
 
 local function drain_hash(key, batch, conversion)
@@ -73,8 +72,6 @@ local function publish(created)
   local fault = call('HGET', task.key.task, MIGRATING)
   call('HDEL', task.key.task, MIGRATING)
   call('HSET', task.key.task, $Field.key_count, 0)
-  call('HSET', partition.tasks, task.id, task.handle)
-  call('ZADD', partition.created, created, task.handle)
   task = Tasks.load(1)
   task.state.jobs = call('LLEN', task.key.jobs)
   if fault ~= '' and not task.state.fault then Faults.fail(task, fault) end
@@ -84,18 +81,15 @@ local function publish(created)
   Tasks.save_all()
 end
 
-if call('TYPE', old.created).ok == 'string' then return 0 end
-local created = call('ZSCORE', old.created, task.handle)
-if created and call('EXISTS', old.task) == 1 then begin() end
-if created and call('HEXISTS', task.key.task, MIGRATING) == 1 then
+local created, stored = call('ZSCORE', partition.created, task.handle), call('HMGET', task.key.task, 'state', $Field.state)
+if stored[1] and not stored[2] then
+  if created then begin(stored[1]) else call('UNLINK', Declared.keys(task)) end
+end
+if call('HEXISTS', task.key.task, MIGRATING) == 1 then
   move_some()
   if budget <= 0 then return 1 end
   publish(created)
 end
--- A task that was never published goes too: its creator can no longer finish it.
-call('ZREM', old.created, task.handle)
+call('ZREM', old.due, task.handle)
 call('ZREM', old.duties, task.handle)
-for name, key in pairs(old) do
-  if name ~= 'created' and name ~= 'duties' then call('UNLINK', key) end
-end
 return 0
