@@ -10,13 +10,16 @@ import redis
 from dropping_proxy import DroppingProxy
 from support import ROOT, running, until
 
-from workmem_dist import Coordinator, Crew, EffectUnknown, LeaseLost, PermanentError, Retry, Step, connect
+from workmem_dist import Coordinator, Crew, EffectUnknown, LeaseLost, PermanentError, Retry, Step, Unavailable, connect
+from workmem_dist.client.memory import services_of
 from workmem_dist.store import scripts
 
 pytestmark = pytest.mark.anyio
 
 LUA = ROOT / "workmem_dist/store/lua"
 CASES = {}
+# tests/upgrades stops, repeats and races these.
+MIGRATING = {"migrate_task", "fence_format_1", "retire_format_1", "set_format", "long_term_set_aside", "long_term_copy"}
 
 
 def loses(*calls):
@@ -32,8 +35,9 @@ def loses(*calls):
 
 def actions_in(args):
     if "reports" in args:
-        return [report["kind"] for report in args["reports"]] or ["claim"]
-    return [args.get("action")]
+        return ["paged" if report.get("pages") else report["kind"] for report in args["reports"]] or ["claim"]
+    in_pages = args.get("report", {}).get("pages") or any(name.startswith("page:") for name in args.get("fields", ()))
+    return ["paged"] if in_pages else []
 
 
 async def announced(source, *types):
@@ -73,7 +77,7 @@ async def a_task_is_made_and_its_id_used_again(memory):
     assert await announced(memory, "task.created", "step.ready", "task.deleted") == [2, 1500, 1]
 
 
-@loses("write", "blob", "note", "context")
+@loses("write_fact", "constrain", "upload", "add_note", "record_context")
 async def a_task_is_written_to(memory):
     task, claim = await started(memory)
     assert [await task.increment("n"), await task.increment("n")] == [1, 2]
@@ -103,7 +107,7 @@ async def a_step_is_released_then_fails_then_succeeds(memory):
     assert await announced(task, "step.started", "step.released", "step.retrying", "step.succeeded") == [3, 1, 1, 1]
 
 
-@loses("advance.begin", "beat", "poll", "tend")
+@loses("start_alone", "beat", "poll", "check_leases")
 async def a_step_loses_two_leases_and_then_runs_alone(memory):
     task = await memory.create_task("Goal", [Step("a")])
     async with running(Coordinator(memory).run()):
@@ -115,7 +119,7 @@ async def a_step_loses_two_leases_and_then_runs_alone(memory):
     assert await announced(task, "step.started", "step.lost", "step.succeeded") == [3, 2, 1]
 
 
-@loses("advance.ask", "steer.answer")
+@loses("advance.wait", "answer")
 async def a_step_asks_twice(memory):
     task, claim = await started(memory)
     with pytest.raises(LeaseLost, match="waits for an answer"):
@@ -128,7 +132,7 @@ async def a_step_asks_twice(memory):
     assert await announced(task, "step.waiting", "step.answered") == [2, 1]
 
 
-@loses("steer.redo", "steer.correct", "steer.skip", "steer.add_steps")
+@loses("redo", "correct", "skip", "add_steps")
 async def an_operator_steers(memory):
     task, claim = await started(memory, facts={"rate": 1}, keep_open=True)
     await claim.complete(await claim.get("rate"))
@@ -144,7 +148,7 @@ async def an_operator_steers(memory):
     assert await announced(task, "step.sent_back", "step.blocked", "task.replanned", "step.skipped") == [1, 3, 1, 1]
 
 
-@loses("control.pause", "control.resume", "control.finish", "control.cancel")
+@loses("pause", "resume", "close", "cancel")
 async def an_operator_controls(memory):
     task = await memory.create_task("Goal", [Step("a")], keep_open=True)
     await task.pause()
@@ -159,14 +163,14 @@ async def an_operator_controls(memory):
     assert await announced(cancelled, "task.cancelling", "step.cancelled", "task.cancelled") == [1, 1, 1]
 
 
-@loses("control.host")
+@loses("set_host")
 async def a_crew_runs_its_own_task(memory):
     outcome = await crew_of_echoes().arun("Goal", [Step("a")], url=memory.label, namespace=memory.namespace)
     assert outcome.facts == {"runs": 1}
     assert await announced(memory, "step.started", "task.succeeded") == [1, 1]
 
 
-@loses("spend")
+@loses("reserve_tokens", "settle_tokens")
 async def tokens_are_spent(memory):
     task, claim = await started(memory, spend_limit=100)
     async with claim.spend(60) as spent:
@@ -179,7 +183,7 @@ async def tokens_are_spent(memory):
     assert await announced(task, "spend.reserved", "spend.settled", "task.paused") == [1, 1, 1]
 
 
-@loses("effect.start", "effect.finish", "effect.resolve")
+@loses("start_effect", "finish_effect", "resolve_effect")
 async def effects_happen_are_withdrawn_and_are_resolved(memory):
     task, claim = await started(memory)
     calls = []
@@ -201,7 +205,7 @@ async def effects_happen_are_withdrawn_and_are_resolved(memory):
     assert await announced(task, *types) == [4, 2, 1, 1]
 
 
-@loses("foldable", "fold", "refold")
+@loses("assign_chore", "sweep", "add_digest", "replace_digest")
 async def steps_are_folded_and_one_is_reopened(memory):
     task = await memory.create_task("Goal", [Step(f"s{n}", priority=-n) for n in range(70)], keep_open=True)
     for _ in range(70):
@@ -215,7 +219,7 @@ async def steps_are_folded_and_one_is_reopened(memory):
     assert await announced(task, "task.compacted") == [1]
 
 
-@loses("promoted", "long_term_supersede")
+@loses("promoted", "superseded", "long_term_supersede")
 async def a_result_is_promoted_and_then_replaced(memory):
     task = await memory.create_task("Goal", [Step("verdict", promote=True)])
     async with running(Coordinator(memory).run()):
@@ -239,7 +243,48 @@ async def records_are_forgotten_and_remembered_anew(memory):
     assert [record.value async for record in memory.export_records()] == ["green"]
 
 
-@loses("session")
+@loses("advance.paged", "upload.paged", "add_steps.paged", "pin_reads", "run_jobs")
+async def large_changes_land_in_pages(memory):
+    facts = {f"in{n}": n for n in range(250)}
+    task, claim = await started(memory, facts=facts, keep_open=True)
+    for key in facts:
+        await claim.increment(f"out:{key}", await claim.get(key))
+    assert await claim.once("pay", lambda key: "paid") == "paid"
+    await claim.complete()
+    await task.add_steps([Step(f"s{n}") for n in range(300)])
+    await task.add_steps([Step("first")], before=[f"s{n}" for n in range(300)])
+    snapshot = await task.snapshot()
+    assert snapshot.facts == facts | {f"out:{key}": n for key, n in facts.items()}
+    assert snapshot.counts == {"succeeded": 1, "blocked": 300, "ready": 1}
+    assert await announced(task, "fact.written", "step.succeeded", "task.replanned") == [250, 1, 2]
+
+
+@loses("fail_task", "expire")
+async def a_task_is_damaged_and_another_expires(memory):
+    damaged = await memory.create_task("Goal", [Step("a")], id="damaged")
+    with redis.Redis.from_url(memory.label) as server:
+        await asyncio.to_thread(lambda: server.delete(*server.keys(f"*{memory.namespace}*task:damaged:*:specs")))
+    assert (await damaged.snapshot()).status == "failed"
+    await (await memory.create_task("Goal", [Step("a")], retention=0)).cancel()
+    async with running(Coordinator(memory).run()):
+        await until(memory, "task.deleted")
+    assert await announced(memory, "task.failed", "task.deleted") == [1, 1]
+
+
+@loses("promotion_failed")
+async def a_promotion_fails(memory):
+    async def refuse(records):
+        raise Unavailable("the store is away")
+
+    services_of(memory).long_term.add = refuse
+    task = await memory.create_task("Goal", [Step("a", promote=True)])
+    await (await claimed(memory)).complete("value")
+    async with running(Coordinator(memory).run()):
+        await until(task, "task.promotion_failed")
+    assert await announced(task, "task.promotion_failed", "task.succeeded") == [1, 0]
+
+
+@loses("add_turn")
 async def turns_are_added(memory):
     session = memory.session("chat", turns=2)
     for text in ("one", "two", "three"):
@@ -278,15 +323,8 @@ async def test_a_repeat_gives_the_first_outcome_and_a_late_copy_changes_nothing(
 
 
 def test_every_writing_script_and_action_has_a_case():
-    def found(pattern, file):
-        return set(re.findall(pattern, (LUA / file).read_text(encoding="utf-8")))
-
-    actions = {
-        "advance": found(r"function SETTLE\.(\w+)", "lib/settle.lua") | {"claim"},
-        "control": found(r"function ACTIONS\.(\w+)", "control.lua"),
-        "steer": found(r"function ACTIONS\.(\w+)", "steer.lua"),
-        "effect": found(r"args\.action == '(\w+)'", "effect.lua") | {"finish"},
-    }
-    writers = {file.stem for file in LUA.glob("*.lua") if scripts.load(file.stem, shebang=True).writes}
-    calls = {f"{script}.{action}" for script, names in actions.items() for action in names}
-    assert set(CASES) == (writers - actions.keys()) | calls
+    # The script itself turns a `complete` into `give_up`.
+    kinds = set(re.findall(r"function FINISH\.(\w+)", (LUA / "lib/commit.lua").read_text("utf-8"))) - {"give_up"}
+    writers = {name for name in scripts.catalogue() if scripts.load(name, shebang=True).writes}
+    assert {call.partition(".")[0] for call in CASES} == writers - MIGRATING
+    assert {f"advance.{kind}" for kind in kinds} <= CASES.keys()
