@@ -29,6 +29,7 @@ async def memory(request, url, namespace):
 
 
 async def agent(claim):
+    await claim.once("mail", str)
     await claim.context(2000)
     await claim.increment("n")
     return [await claim.inputs(), len(await claim.get("large", ""))]
