@@ -54,3 +54,18 @@ async def test_a_refused_write_leaves_no_chunks(memory):
     with pytest.raises(Conflict):
         await task.set("n", text(0), if_version=0)
     assert await held(memory, task) == 0
+
+
+async def test_chunks_go_with_an_attempt_that_is_lost_after_its_upload(memory):
+    async def die(report):
+        raise ConnectionError
+
+    task = await memory.create_task("Goal", [Step("a")], keep_open=True)
+    claim = await claimed(memory)
+    send, claim._transaction._send = claim._transaction._send, die
+    with pytest.raises(ConnectionError):
+        await claim.complete(text(0))
+    claim._transaction._send = send
+    assert await held(memory, task) > 100_000
+    await task.skip("a")
+    assert await held(memory, task) == 0
