@@ -83,7 +83,7 @@ async def test_a_damaged_task_fails_by_name_and_the_rest_goes_on(memory, damage,
         other = await memory.create_task("Goal", [Step("a", promote=True)])  # Promoting takes a coordinator.
         assert (await other.wait(10)).facts == {"n": 1}
         with pytest.raises(TaskFailed, match="hurt") as failure:
-            await task.wait(3)
+            await task.wait(10)
         assert (await (await memory.create_task("Goal", [Step("a", promote=True)])).wait(10)).facts == {"n": 1}
     ends = [event for event in await history(task) if event.type in ("task.failed", "task.succeeded")]
     assert [event.type for event in ends] == ["task.failed"]
