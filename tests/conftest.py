@@ -25,6 +25,7 @@ TOPOLOGIES = {
 }
 # `make test` leaves these to `make test-heavy`, as it does any test that is marked `heavy` or runs on PostgreSQL.
 HEAVY = [
+    "behaviour/test_damaged_tasks.py",
     "behaviour/longterm/test_postgres.py",
     "deployments",
     "integrations",
@@ -33,6 +34,7 @@ HEAVY = [
     "processes/test_demo.py",
     "processes/test_promotion_kills.py",
     "processes/test_stopping_handlers.py",
+    "upgrades/test_migrating.py",
 ]
 
 

@@ -1,5 +1,7 @@
 """One task's fault stays that task's: it fails by name, and workers, coordinators and other tasks go on."""
 
+import json
+
 import pytest
 from driving import claimed, crew_of, echo, history
 from leaks import assert_no_task_keys
@@ -7,7 +9,7 @@ from stored import Stored
 from support import running, until
 
 from workmem_dist import Coordinator, Retry, Step, TaskFailed, connect
-from workmem_dist.store.schema.keys import Key
+from workmem_dist.store.schema.keys import Field, Key
 from workmem_dist.store.task_io import TaskIO
 
 pytestmark = pytest.mark.anyio
@@ -83,7 +85,8 @@ async def test_a_damaged_task_fails_by_name_and_the_rest_goes_on(memory, damage,
         other = await memory.create_task("Goal", [Step("a", promote=True)])  # Promoting takes a coordinator.
         assert (await other.wait(10)).facts == {"n": 1}
         with pytest.raises(TaskFailed, match="hurt") as failure:
-            await task.wait(10)
+            # Nothing here uses the timers but the reasons that a wait gives when it times out.
+            await task.wait(0 if (damage, key) == (of_the_wrong_type, Key.timers) else 10)
         assert (await (await memory.create_task("Goal", [Step("a", promote=True)])).wait(10)).facts == {"n": 1}
     ends = [event for event in await history(task) if event.type in ("task.failed", "task.succeeded")]
     assert [event.type for event in ends] == ["task.failed"]
@@ -109,6 +112,7 @@ async def test_damaged_digests_fail_their_task(memory, damage):
         await until(task, "task.compacted")
         await damage(await Stored.of(memory, task), Key.digests)
         with pytest.raises(TaskFailed, match="hurt"):
+            await task.context(500)  # A key of the wrong type is found by whatever next uses it.
             await task.finish()
             await task.wait(10)
 
@@ -130,3 +134,23 @@ async def test_damaged_jobs_fail_their_task(memory, damage, monkeypatch):
         with pytest.raises(TaskFailed, match="hurt"):
             await task.wait(10)
         assert (await (await memory.create_task("Goal", [Step("a")])).wait(10)).results == {"a": "a"}
+
+
+@pytest.mark.parametrize(
+    ("key", "field", "name", "value"),
+    [
+        *((Key.steps, "a", name, value) for name, value in [("entries", "x"), ("attempts", 0.5)]),
+        *((Key.task, Field.state, name, 1) for name in ("traceparent", "ready", "queued")),
+        (Key.task, Field.state, "status", "x"),
+    ],
+)
+async def test_a_field_of_the_wrong_type_fails_only_its_task(memory, key, field, name, value):
+    task = await memory.create_task("Goal", [Step("a")], id="hurt")
+    stored = await Stored.of(memory, task)
+    await stored.call(
+        "HSET", key, str(field), json.dumps(json.loads(await stored.call("HGET", key, str(field))) | {name: value})
+    )
+    async with running(crew_of(echo).work(memory)):
+        assert (await (await memory.create_task("Goal", [Step("a")])).wait(10)).results == {"a": "a"}
+        with pytest.raises(TaskFailed, match="hurt"):
+            await task.wait(10)

@@ -1,6 +1,7 @@
 """`memory.claim`, for agents that run their own loop."""
 
 import asyncio
+import random
 
 import pytest
 from driving import claimed, statuses
@@ -103,3 +104,9 @@ async def test_a_dropped_claim_is_taken_back_at_no_cost_to_retries(memory):
 async def test_bad_arguments_are_refused_by_name(memory, bad):
     with pytest.raises(InvalidValue, match=next(iter(bad))):
         await memory.claim(**{"roles": "default"} | bad)
+
+
+async def test_a_commit_is_seen_through_with_no_worker_or_coordinator(memory):
+    task = await memory.create_task("Goal", [Step("a")])
+    await (await memory.claim("default")).complete(large := random.Random(0).randbytes(600_000).hex())
+    assert (await task.wait(0)).results == {"a": large}

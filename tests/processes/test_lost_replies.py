@@ -295,7 +295,7 @@ async def turns_are_added(memory):
 def contents(server, namespace):
     """All that the namespace holds, but for signs of life, which a late heartbeat may renew until its lease ends."""
     read = {
-        b"hash": lambda key: {f: json.loads(v) if f == b"state" else v for f, v in server.hgetall(key).items()},
+        b"hash": lambda key: {f: json.loads(v) if f == b"row" else v for f, v in server.hgetall(key).items()},
         b"set": server.smembers,
         b"string": server.get,
         b"stream": server.xrange,
@@ -303,7 +303,9 @@ def contents(server, namespace):
         b"zset": lambda key: server.zrange(key, 0, -1, withscores=True),
     }
     keys = [
-        key for key in server.keys(f"*{namespace}*") if not key.endswith((b"holders", b"roster", b"pulse", b"idle"))
+        key
+        for key in server.keys(f"*{namespace}*")
+        if not key.endswith((b"heartbeats", b"roster", b"liveness", b"idle"))
     ]
     assert keys
     return {key: read[server.type(key)](key) for key in keys}

@@ -140,7 +140,7 @@ def test_the_command_shows_progress(real_url, namespace):
     load(real_url, namespace)
     command = [sys.executable, "-m", "workmem_dist.cli", "migrate", "--url", real_url, "--namespace", namespace]
     first, second = (subprocess.run(command, capture_output=True, text=True, check=True).stderr for _ in range(2))
-    assert "migrated, 0 left" in first and "now has format 2" in first
+    assert "30 of 30 migrated" in first and "now has format 2" in first
     assert "migrated," not in second and "up to date" in second
 
 

@@ -82,6 +82,8 @@ class SingleClaims:
             outbox = Outbox(Advancer(namespace, namespace.keys.partition_of_handle(grant.handle), claimant))
             delivery = outbox.send(report)
             await outbox.flush()
+            if outbox.advancer.due_in == 0:  # There may be no worker or coordinator to do what the report began.
+                await self._services.task_store(grant.handle).finish_jobs()
             if not (outcome := await delivery).still_held:
                 self._let_go(claimant.holder)
                 tracing.end_attempt(

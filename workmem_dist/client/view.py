@@ -115,7 +115,9 @@ class View(ABC):
         store, viewer = await self._store(), await self._viewer()
         await self._will_read(f"result:{name}" for name in request.pin)
         gathering = Gathering(store, viewer, request, self._background, self._notes)
-        context, shown, sections = assemble(await gathering.material(), budget, count, closing)
+        async with store.isolating():
+            material = await gathering.material()
+        context, shown, sections = assemble(material, budget, count, closing)
         in_view = set(shown)
         self._saw({key: fact for key, fact in gathering.facts.items() if f"fact:{key}" in in_view})
         versions = {f"fact:{key}": fact.version for key, fact in gathering.facts.items()}

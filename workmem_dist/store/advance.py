@@ -10,6 +10,7 @@ from msgspec import Struct
 from workmem_dist.store.namespace import Namespace, pairs
 from workmem_dist.store.schema.keys import Partition, TaskKeys
 from workmem_dist.store.schema.requests import Credentials, Outcome, Report, ReportKind, Verdict
+from workmem_dist.store.task_io import TaskIO
 
 MAX_BATCH = 64
 
@@ -50,13 +51,14 @@ class Grant(Struct, array_like=True, eq=False):
 
 class _Reply(Struct):
     outcomes: dict[int, Outcome] = {}
-    claims: list[Grant] = []
+    claims: list[msgspec.Raw] = []
     next_up: list[str] = []
     due_in: int | None = None
 
 
 _OK = Outcome(Verdict.ok)
 _parse_reply = msgspec.json.Decoder(_Reply).decode
+_parse_grant = msgspec.json.Decoder(Grant).decode
 task_keys = lru_cache(maxsize=256)(TaskKeys)
 
 
@@ -97,7 +99,12 @@ class Advancer:
         self.due_in = None if reply.due_in is None else reply.due_in / 1000
         self._came_back_for_keys = len(reply.claims) < want and bool(reply.next_up)
         token, grants = f"{args['lane']}:{args['sequence']}", []
-        for grant, detail in zip(reply.claims, details, strict=True):
+        for claim, detail in zip(reply.claims, details, strict=True):
+            try:
+                grant = _parse_grant(claim)
+            except msgspec.ValidationError as error:
+                await TaskIO(self._namespace, task_keys(self.partition, msgspec.json.decode(claim)[0])).fail_for(error)
+                continue
             if detail:
                 grant.token, grant.spec, grant.inputs = token, detail[0], pairs(detail[1:])
                 grants.append(grant)

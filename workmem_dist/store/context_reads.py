@@ -13,7 +13,7 @@ from workmem_dist.store.schema.keys import Field, Index, Key
 from workmem_dist.store.schema.rows import FactRow, NoteRow, StepRow, TaskRow
 from workmem_dist.store.states import parse_task
 from workmem_dist.store.steps import parse_spec, parse_step
-from workmem_dist.store.task_io import TaskIO, links_under
+from workmem_dist.store.task_io import VALUES_A_CALL, TaskIO, links_under
 
 FACTS_AT_EACH_END = 100
 MOST_NOTES = 400
@@ -76,7 +76,7 @@ class ContextReads:
             *notes,
         ) = await self._io.read(
             ("HMGET", Key.task, Field.state, Field.goal),
-            ("HGETALL", Key.constraints),
+            ("HSCAN", Key.constraints, 0, "COUNT", VALUES_A_CALL),
             ("HGET", Key.digests, Field.digest_index),
             ("ZCARD", Key.fact_order),
             ("ZRANGE", Key.fact_order, 0, FACTS_AT_EACH_END - 1),
@@ -90,7 +90,7 @@ class ContextReads:
         return Survey(
             parse_task(row),
             goal,
-            await self._facts.constraints(pairs(rules)),
+            await self._facts.constraints(pairs(rules[1]) | await self._io.whole(Key.constraints, cursor=rules[0])),
             parse_index(digests),
             fact_count,
             oldest,

@@ -8,12 +8,12 @@ import msgspec
 
 from workmem_dist.model.bulky import Chunks, bulky_of
 from workmem_dist.model.values import decode, encode, join_lists
-from workmem_dist.store.namespace import pages
+from workmem_dist.store.namespace import PAGE, pages
 from workmem_dist.store.schema.constants import NEVER
 from workmem_dist.store.schema.keys import Index, Key, Ledger
 from workmem_dist.store.schema.requests import Constraint, Reply, Write
 from workmem_dist.store.schema.rows import FactRow, HistoryEntry
-from workmem_dist.store.task_io import VALUES_A_CALL, TaskIO
+from workmem_dist.store.task_io import TaskIO
 from workmem_dist.store.values import Values
 
 _parse_header = msgspec.json.Decoder(FactRow).decode
@@ -34,7 +34,8 @@ class Facts:
         row = await self._io.field(Key.facts, key)
         if row is None and self._io.is_broken:
             raise self._io.broken(f"fact {key!r} may have been lost")
-        return parse_fact(row)
+        async with self._io:
+            return parse_fact(row)
 
     async def all(self) -> dict[str, FactRow]:
         return parse_facts(await self._io.whole(Key.facts))
@@ -54,7 +55,8 @@ class Facts:
         return await self._joined(base, [entry for entry in entries if entry.slot != fact.without])
 
     async def values(self, facts: Mapping[str, FactRow]) -> dict[str, Any]:
-        return {key: decode(json) for key in sorted(facts) if (json := await self.json(key, facts[key]))}
+        async with self._io:
+            return {key: decode(json) for key in sorted(facts) if (json := await self.json(key, facts[key]))}
 
     async def write(
         self, key: str, op: str, encoded: str, promote: bool | None = None, expect: int | None = None
@@ -98,7 +100,7 @@ class Facts:
         """The facts as a redone step sees them. `own` has the slots of its earlier writes."""
         rows: list[str] = []
         unfinished = ""
-        while wanted := keys[len(rows) : len(rows) + VALUES_A_CALL]:
+        while wanted := keys[len(rows) : len(rows) + PAGE]:
             facts = [{"key": key} | ({"own": own[key]} if key in own else {}) for key in wanted]
             going_on = {"unfinished": msgspec.Raw(unfinished)} if unfinished else {}
             found, unfinished = await self._io.query("read_as_redo", step=step_id, facts=facts, **going_on)
@@ -126,7 +128,7 @@ class Facts:
 
     async def constraints(self, rows: Mapping[str, str]) -> dict[str, bool]:
         """Whether each is met, in their order."""
-        ordered = sorted(rows, key=lambda text: int(rows[text].split()[0]))
+        ordered = sorted(rows, key=lambda text: msgspec.json.decode(rows[text].partition(" ")[0], type=int))
         return {await self._values.load(text): rows[text].endswith("met") for text in ordered}
 
     async def _joined(self, base: str, entries: Iterable[HistoryEntry]) -> str:

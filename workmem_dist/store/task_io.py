@@ -6,13 +6,13 @@ from typing import Any
 import msgspec
 
 from workmem_dist.errors import Conflict, InvalidValue, LeaseLost, NotFound, TaskFailed, WorkmemError
-from workmem_dist.store.namespace import PAGE, Namespace, pages, pairs
+from workmem_dist.store.namespace import PAGE, Namespace, pairs
 from workmem_dist.store.schema.keys import Index, Key, PartitionKey, TaskKeys
 from workmem_dist.store.schema.requests import Credentials, Reply
 
 # A command, the key that it reads and its other arguments.
 Command = tuple[Any, ...]
-VALUES_A_CALL = 200  # Each may have 16 KB.
+VALUES_A_CALL = 64  # Each may have 16 KB.
 
 _parse_reply = msgspec.json.Decoder(Reply).decode
 
@@ -70,7 +70,7 @@ class TaskIO:
                 self.is_broken = condition == "broken"
                 return rest[0]
             elif rest:
-                raise await self._fail(rest[0])
+                raise await self.fail(rest[0])
             else:
                 await self.finish_jobs(await self.run("fail_task"))
 
@@ -83,7 +83,7 @@ class TaskIO:
             raise await self.fail_for(error) from None
 
     async def fail_for(self, error: msgspec.MsgspecError) -> TaskFailed:
-        return await self._fail(f"something that it stored cannot be read: {error}")
+        return await self.fail(f"something that it stored cannot be read: {error}")
 
     async def read(self, *commands: Command) -> list[Any]:
         """Runs commands as of one moment. Only the state and the events can be read during a large commit."""
@@ -96,27 +96,28 @@ class TaskIO:
 
     async def fields(self, key: Key, fields: Iterable[str]) -> dict[str, str]:
         """Those of the fields that a hash has, in the order asked for."""
-        found: dict[str, str] = {}
-        for page in pages(list(fields), VALUES_A_CALL):
-            found |= (await self.fields_of({key: page}))[key]
-        return found
+        return (await self.fields_of({key: fields}))[key]
 
     async def fields_of(self, wanted: dict[Key, Iterable[str]]) -> dict[Key, dict[str, str]]:
-        """The same for a bounded number of fields in each of several hashes, as of one moment."""
-        asked = {key: unique for key, fields in wanted.items() if (unique := list(dict.fromkeys(fields)))}
-        replies = await self.read(*(("HMGET", key, *fields) for key, fields in asked.items())) if asked else []
-        return {key: {} for key in wanted} | {
-            key: {field: value for field, value in zip(fields, values, strict=True) if value is not None}
-            for (key, fields), values in zip(asked.items(), replies, strict=True)
-        }
+        """The same for several hashes: as of one moment, unless they are too many or too large for one call."""
+        left = {key: list(dict.fromkeys(fields)) for key, fields in wanted.items()}
+        found: dict[Key, dict[str, str]] = {key: {} for key in wanted}
+        done = dict.fromkeys(wanted, 0)
+        while asked := {key: page for key, at in done.items() if (page := left[key][at : at + PAGE])}:
+            replies = await self.read(*(("HMGET", key, *fields) for key, fields in asked.items()))
+            for (key, fields), values in zip(asked.items(), replies, strict=True):
+                found[key] |= {field: value for field, value in zip(fields, values, strict=False) if value is not None}
+                done[key] += len(values)
+        return found
 
     async def scan(
         self, key: Key, command: str = "HSCAN", cursor: str | None = None, count: int = VALUES_A_CALL
     ) -> AsyncIterator[dict[str, str]]:
-        """A hash or a sorted set in pages, which may repeat a field."""
+        """A hash or a sorted set in pages, which may repeat a field. Pages of small values grow."""
         while cursor != "0":
             ((cursor, page),) = await self.read((command, key, cursor or "0", "COUNT", count))
             yield pairs(page)
+            count = PAGE if sum(map(len, page)) < 500 * count else VALUES_A_CALL
 
     async def whole(self, key: Key, command: str = "HSCAN", cursor: str | None = None) -> dict[str, str]:
         return {field: value async for page in self.scan(key, command, cursor) for field, value in page.items()}
@@ -136,11 +137,12 @@ class TaskIO:
             found += page
             if len(page) < count:
                 return found
+            count = PAGE if sum(map(len, page)) < 500 * count else VALUES_A_CALL
 
     def broken(self, reason: str) -> TaskFailed:
         return TaskFailed(f"task {self.id!r} has failed for good: {reason}")
 
-    async def _fail(self, reason: str) -> TaskFailed:
+    async def fail(self, reason: str) -> TaskFailed:
         await self.finish_jobs(await self.run("fail_task", reason=reason[:400]))
         return self.broken(reason)
 

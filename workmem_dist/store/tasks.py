@@ -77,8 +77,11 @@ class TaskStore:
     async def settled_state(self) -> TaskRow:
         """The state once no commit, edit or reopening is half done."""
         while (state := await self.state()).spreading or state.exclusive:
-            await self._io.finish_jobs(Reply(pending=True))
+            await self.finish_jobs()
         return state
+
+    async def finish_jobs(self) -> None:
+        await self._io.finish_jobs(Reply(pending=True))
 
     async def header(self) -> Header:
         async with self.isolating():

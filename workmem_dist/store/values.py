@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from workmem_dist.errors import WorkmemError
+from workmem_dist.errors import Unavailable
 from workmem_dist.model.bulky import Chunks, bulky_of, pack
 from workmem_dist.model.values import decode
 from workmem_dist.store.schema.requests import Credentials
@@ -17,7 +17,8 @@ class Values:
         self._last_bulky = ("", "")
 
     async def load(self, stored: str, type: Any = None) -> Any:
-        return decode(await self.unpack(stored), type)
+        async with self._io:
+            return decode(await self.unpack(stored), type)
 
     async def unpack(self, stored: str) -> str:
         """The JSON that a stored form stands for."""
@@ -32,8 +33,10 @@ class Values:
                 more = await self._io.query(
                     "read_value", sha=bulky.sha, first=len(chunks) + 1, characters=2 * CHARACTERS_A_CALL
                 )
+                if more == 0 and not self._io.is_broken:  # The caller learnt of it before Redis lost recent writes.
+                    raise Unavailable(f"Redis no longer has a large value of task {self._io.id!r}")
                 if not more:
-                    raise WorkmemError(f"Redis has lost a large value of task {self._io.id!r}")
+                    raise await self._io.fail("a large value that it stored cannot be read")
                 chunks, size = chunks + more, size + sum(map(len, more))
             text = "".join(chunks)
             self._last_bulky = (bulky.sha, text)

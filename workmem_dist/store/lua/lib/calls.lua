@@ -21,7 +21,8 @@ function Calls.once(write)
 end
 
 local function when_free(task, write)
-  if task.state.exclusive then
+  -- A step that is missing may be among those that an edit is still storing.
+  if task.state.exclusive or (task.state.spreading and args.step and not Steps.read(task, args.step)) then
     Jobs.progress(task)
     return refuse('busy')
   end

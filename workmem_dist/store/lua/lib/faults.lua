@@ -2,9 +2,7 @@
 -- Lua has no rollback, so such a task may be half written. It can be read and deleted, but never reopened.
 
 local function stored_state(task)
-  local state = cjson.decode(call('HGET', task.key.task, $Field.state))
-  assert(state.status and state.counts and state.ready and state.queued and state.clock)
-  return state
+  return Tasks.decode_state(call('HGET', task.key.task, $Field.state))
 end
 
 -- Drops what this call has changed in memory.
@@ -13,7 +11,7 @@ local function reload(task)
   if not readable then
     local goal = redis.pcall('HGET', task.key.task, $Field.goal)
     call('UNLINK', task.key.task)
-    call('HSET', task.key.task, $Field.goal, type(goal) == 'string' and goal or '""')
+    call('HSET', task.key.task, $Field.goal, type(goal) == 'string' and pcall(cjson.decode, (goal:gsub('^@', ''))) and goal or '""')
     state = Tasks.new_state(call('HGET', partition.tasks, task.id) == task.handle and 'running' or 'staging')
     state.created_at = now
   end
@@ -31,9 +29,10 @@ function Faults.fail(task, reason)
   call('UNLINK', task.key.jobs)
   state.jobs, state.exclusive, state.spreading, state.superseding, state.timer_at = 0, nil, nil, nil, nil
   if state.fault then return end  -- Even cancelling its steps went wrong.
-  state.fault, state.cancelling = reason, true
+  state.fault, state.cancelling, state.traceparent = reason, true, nil
   if redis.call('TYPE', task.key.events).ok ~= 'stream' then call('UNLINK', task.key.events) end
   if state.status ~= 'cancelled' then Lifecycle.finish(task, 'failed') end
+  call('HSET', task.key.task, $Field.state, cjson.encode(state))  -- A second error in this call reloads it.
   Jobs.add(task, {kind = 'cancel', cursor = '0'})
 end
 

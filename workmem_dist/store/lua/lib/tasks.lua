@@ -12,13 +12,21 @@ function Tasks.new_state(status)
   return state
 end
 
+-- Checks the fields that the scripts use outside of `guard`.
+function Tasks.decode_state(stored)
+  local state = cjson.decode(stored)
+  local has_tables = type(state.counts) == 'table' and type(state.ready) == 'table' and type(state.queued) == 'table'
+  if not (has_tables and state.clock + state.jobs and ($TASK_TRANSITIONS):find(state.status, 1, true)) then error('its state is malformed') end
+  return state
+end
+
 -- Each save counts the task's keys, so one that is missing now was lost.
 local function read_state(task)
   local stored = call('HMGET', task.key.task, $Field.state, $Field.key_count)
   local existing = call('EXISTS', Declared.keys(task))
   if not stored[1] and existing == 0 and call('HGET', partition.tasks, task.id) ~= task.handle then return end
   if not stored[1] or existing < tonumber(stored[2]) then error($KEYS_LOST, 0) end
-  task.state = cjson.decode(stored[1])
+  task.state = Tasks.decode_state(stored[1])
 end
 
 -- Nothing, if the task is gone. One that is `unchanged` is not saved until that is unset.

@@ -25,10 +25,17 @@ local function begin(stored)
   for _, name in ipairs(args.converted) do move(task.key[name], old[name]) end
 end
 
+-- A key of the wrong type holds nothing that could be converted.
+local function has(key, wanted)
+  local found = call('TYPE', key).ok
+  if found == wanted or found == 'none' then return found == wanted end
+  call('UNLINK', key)
+  call('HSET', task.key.task, MIGRATING, $KEYS_LOST)
+end
+
 local function drain_hash(key, batch, conversion)
-  while budget > 0 do
+  while budget > 0 and has(key, 'hash') do
     local page = call('HRANDFIELD', key, batch, 'WITHVALUES')
-    if not (page and page[1]) then return end
     for i = 1, #page, 2 do
       call('HDEL', key, page[i])
       convert(conversion, page[i], page[i + 1])
@@ -38,7 +45,7 @@ local function drain_hash(key, batch, conversion)
 end
 
 local function drain_members(key, from, to, conversion)
-  while budget > 0 do
+  while budget > 0 and has(key, 'zset') do
     local page = call('ZRANGE', key, from, to, 'BYLEX', 'LIMIT', 0, 16)
     if not page[1] then return end
     call('ZREM', key, unpack(page))
@@ -52,7 +59,7 @@ end
 -- Each part starts only once those before it are done, as they stop only when the budget is spent.
 local function move_some()
   drain_hash(old.steps, 32, function(id, stored) call('HSET', task.key.steps, id, FormatOne.step(stored)) end)
-  while budget > 0 and call('EXISTS', old.jobs) == 1 do
+  while budget > 0 and has(old.jobs, 'list') do
     convert(function(stored)
       for _, job in ipairs(FormatOne.jobs(cjson.decode(stored), old.blobs)) do call('RPUSH', task.key.jobs, cjson.encode(job)) end
     end, call('LPOP', old.jobs))
@@ -81,11 +88,13 @@ local function publish(created)
   Tasks.save_all()
 end
 
-local created, stored = call('ZSCORE', partition.created, task.handle), call('HMGET', task.key.task, 'state', $Field.state)
+local created, stored = call('ZSCORE', partition.created, task.handle), NONE
+local is_hash = call('TYPE', task.key.task).ok == 'hash'  -- If not, the task fails when it is first used.
+if is_hash then stored = call('HMGET', task.key.task, 'state', $Field.state) end
 if stored[1] and not stored[2] then
   if created then begin(stored[1]) else call('UNLINK', Declared.keys(task)) end
 end
-if call('HEXISTS', task.key.task, MIGRATING) == 1 then
+if is_hash and call('HEXISTS', task.key.task, MIGRATING) == 1 then
   move_some()
   if budget <= 0 then return 1 end
   publish(created)
