@@ -64,13 +64,17 @@ async def test_a_running_step_that_read_the_wrong_value_cannot_commit(memory, re
     assert (await task.wait(30)).results == {"a": 2}
 
 
-async def test_excluded_facts_and_counters_in_a_context_are_not_relied_on(memory):
+async def test_a_step_relies_on_what_its_context_showed_and_on_nothing_else(memory):
     task = await memory.create_task("Look", [Step("a")], facts={"seen": 1, "hidden": 1})
     await task.increment("count")
     claim = await claimed(memory)
     assert "count" in (await claim.context(500, exclude=["hidden"])).text
     await claim.complete()
-    assert [(await task.correct(key, 9, dry_run=True)).relied for key in ("seen", "hidden", "count")] == [["a"], [], []]
+    assert [(await task.correct(key, 9, dry_run=True)).relied for key in ("seen", "hidden", "count")] == [
+        ["a"],
+        [],
+        ["a"],
+    ]
 
 
 async def test_a_redone_update_starts_from_the_value_before_it(memory):

@@ -130,7 +130,8 @@ async def test_staged_writes_are_private_until_they_land_with_the_result(memory,
     await claim.set("set", [1])
     await claim.append("set", 2)
     await claim.increment("counted", 2)
-    assert await claim.update("counted", lambda n: n * 10) == 20
+    assert await claim.update("counted", lambda n: n * 10) is None
+    assert await claim.get("counted") == 20
     await claim.append("listed", "x")
     await claim.constrain("Be brief")
     expected = {"set": [1, 2], "counted": 20, "listed": ["x"]}

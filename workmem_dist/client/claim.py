@@ -1,20 +1,19 @@
 """An agent's handle on the memory, for one attempt at one step."""
 
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractAsyncContextManager, suppress
+from collections.abc import Callable, Iterable
+from contextlib import AbstractAsyncContextManager
 from functools import cached_property
 from typing import Any
 
 from workmem_dist.client.view import View
-from workmem_dist.errors import InvalidValue
 from workmem_dist.model.names import check_name, check_text
 from workmem_dist.model.plan import Step
 from workmem_dist.model.values import decode, encode, encode_amount
 from workmem_dist.retrieval.background import Background
-from workmem_dist.retrieval.inputs import Viewer
+from workmem_dist.retrieval.viewer import Viewer
 from workmem_dist.runtime.services import Services
 from workmem_dist.store.schema.requests import Credentials
-from workmem_dist.store.schema.rows import FactRow
+from workmem_dist.store.schema.rows import NoteRow
 from workmem_dist.store.tasks import TaskStore
 from workmem_dist.transaction.journal import Spent
 from workmem_dist.transaction.staged_fact import StagedFact, updating
@@ -44,7 +43,10 @@ class Claim(View):
     async def inputs(self) -> dict[str, Any]:
         """The result of each dependency that has one, by its id."""
         after, stored = self._transaction.spec.parents, self._grant.inputs
-        if len(stored) < len(after):
+        if len(stored) < len(after) and self._transaction.spec.when != "succeeded":
+            outcomes = await (await self._viewer()).outcomes_of(after)
+            stored = {name: outcome.result for name, outcome in outcomes.items() if outcome.result}
+        elif len(stored) < len(after):
             stored = await self._task.steps.results(after)
         return {parent: await self._task.values.load(result) for parent, result in stored.items()}
 
@@ -59,22 +61,22 @@ class Claim(View):
 
     async def get(self, key: str, default: Any = None, *, type: Any = None) -> Any:
         """A fact's value with this claim's changes, as `type` if given, or `default` if it is not set."""
-        fact = await self._facts.observe(key, relies=True)
-        return default if fact.value is None else decode(fact.value, type)
+        json = await self._facts.get(key)
+        return default if json is None else decode(json, type)
 
     async def set(self, key: str, value: Any, *, promote: bool = False) -> None:
         """If this claim read the fact and it changes before the commit, the step runs again."""
-        self._assign(key, encode(value, f"fact {key!r}"), bool(promote))
+        self._open().facts.assign(key, encode(value, f"fact {key!r}"), bool(promote))
 
     async def unset(self, key: str) -> None:
-        self._assign(key, None, promote=False)
+        self._open().facts.assign(key, None, promote=False)
 
-    async def update(self, key: str, fn: Callable[[Any], Any], *, default: Any = None) -> Any:
-        """Sets a fact to `fn(value)` and returns that. `fn` must be pure: it is applied again after a conflict."""
-        self._staged(key)
-        change, fact = updating(key, fn, default), await self._facts.observe(key, relies=False)
-        fact.update(change)
-        return decode(str(fact.value))
+    async def update(self, key: str, fn: Callable[[Any], Any], *, default: Any = None) -> None:
+        """Sets a fact to `fn(value)`. `fn` must be pure: it is applied again if another writer gets there first.
+
+        To use the new value, `get` it afterwards. The step then runs again if that value does not land.
+        """
+        await self._open().facts.update(key, updating(key, fn, default))
 
     async def increment(self, key: str, by: float = 1) -> None:
         self._staged(key).add("increment", encode_amount(key, by))
@@ -136,12 +138,6 @@ class Claim(View):
     def _staged(self, key: str) -> StagedFact:
         return self._open().facts[key]
 
-    def _assign(self, key: str, encoded: str | None, promote: bool) -> None:
-        fact = self._staged(key)
-        if fact.updated:
-            self._facts.rely_on_base(fact)
-        fact.assign(encoded, promote)
-
     def _credentials(self) -> Credentials:
         return self._grant.credentials
 
@@ -149,19 +145,7 @@ class Claim(View):
         return self._task
 
     async def _viewer(self) -> Viewer:
-        spec, constraints = self._transaction.spec, self._transaction.constraints
-        return Viewer(
-            self._grant.step, spec, await self._facts.changed(), constraints, self.attempt, self._facts.as_seen
-        )
+        return Viewer(self._task, self._grant.step, self._transaction.spec, self._transaction)
 
-    async def _will_read(self, refs: Iterable[str]) -> None:
-        named = [ref.partition(":")[::2] for ref in refs]
-        await self._facts.rely_on_results(name for kind, name in named if kind == "result" and name != self._grant.step)
-        for key in dict.fromkeys(name for kind, name in named if kind == "fact"):
-            with suppress(InvalidValue):
-                await self._facts.observe(key, relies=True, guards=False)
-
-    def _saw(self, facts: Mapping[str, FactRow]) -> None:
-        for key, row in facts.items():
-            if not row.accumulates and not self._facts[key].assigned:
-                self._facts.rely_on(key, row)
+    async def _add_note(self, note: NoteRow) -> int:
+        return await self._transaction.note(note)

@@ -15,7 +15,7 @@ from workmem_dist.model.names import check_count, check_name, check_text, check_
 from workmem_dist.model.plan import Step
 from workmem_dist.model.records import Correction, Event, Fact, Outcome, SeenContext, Snapshot, TaskSummary
 from workmem_dist.model.values import decode, encode, encode_amount
-from workmem_dist.retrieval.inputs import Viewer
+from workmem_dist.retrieval.viewer import Viewer
 from workmem_dist.runtime.concurrency import wait_for
 from workmem_dist.runtime.services import Services
 from workmem_dist.runtime.superseding import supersede
@@ -87,7 +87,7 @@ class Task(View):
 
     async def constrain(self, text: str, *, met: bool = False) -> None:
         """Adds a rule that every context holds word for word, or changes whether it is met."""
-        await (await self._store()).facts.constrain(check_text(text, "a constraint"), bool(met))
+        await (await self._store()).constraints.write(check_text(text, "a constraint"), bool(met))
 
     async def correct(self, key: str, value: Any, *, dry_run: bool = False) -> Correction:
         """Says that a fact was wrong: the steps that relied on it are redone, and then whatever that changes."""
@@ -217,4 +217,4 @@ class Task(View):
         return self._found
 
     async def _viewer(self) -> Viewer:
-        return Viewer()
+        return Viewer(await self._store())

@@ -7,21 +7,21 @@ from functools import cached_property
 from typing import Any, cast
 
 from workmem_dist.context.assembly import assemble
-from workmem_dist.context.paging import page_of
 from workmem_dist.errors import InvalidValue, NotFound
 from workmem_dist.model.bulky import Chunks, pack
 from workmem_dist.model.names import check_count, check_name, check_names, check_text
 from workmem_dist.model.records import Context, Hit, Page, Record, SeenContext
 from workmem_dist.model.values import encode
 from workmem_dist.retrieval.background import Background
-from workmem_dist.retrieval.inputs import Gathering, Request, Viewer
+from workmem_dist.retrieval.inputs import Gathering, Request
 from workmem_dist.retrieval.refs import Refs
 from workmem_dist.retrieval.search import search
 from workmem_dist.retrieval.tools import TOOL_SCHEMAS, ToolTarget, call_tool
+from workmem_dist.retrieval.viewer import Viewer
 from workmem_dist.runtime.services import Scope, Services, check_scopes
 from workmem_dist.store.context_reads import NoteCache
 from workmem_dist.store.schema.requests import Credentials
-from workmem_dist.store.schema.rows import FactRow, NoteRow
+from workmem_dist.store.schema.rows import NoteRow
 from workmem_dist.store.tasks import TaskStore
 
 NOTE_KINDS = ("thought", "tool", "user", "assistant")
@@ -48,22 +48,19 @@ class View(ABC):
         """What a write is checked against."""
         return None
 
-    async def _will_read(self, refs: Iterable[str]) -> None:  # noqa: B027
-        """A claim notes what it relies on, for corrections to find it."""
-
-    def _saw(self, facts: Mapping[str, FactRow]) -> None:  # noqa: B027
-        """The same for the facts that a context held."""
+    async def _add_note(self, note: NoteRow) -> int:
+        return await (await self._store()).notes.add(note, None)
 
     async def result(self, step_id: str, *, type: Any = None) -> Any:
         """A step's result, as `type` if given. Raises `NotFound` if it has none."""
-        store, step_id = await self._store(), check_name(step_id, "step id")
-        await self._will_read([f"result:{step_id}"])
-        row, stored = (await store.steps.with_results([step_id])).get(step_id, (None, None))
-        if row is None:
-            raise NotFound(f"task {store.id!r} has no step {step_id!r}")
-        if stored is None:
-            raise NotFound(f"step {step_id!r} has no result: it is {row.status}")
-        return await store.values.load(stored, type)
+        viewer, step_id = await self._viewer(), check_name(step_id, "step id")
+        outcome = (await viewer.outcomes_of([step_id], asked=True)).get(step_id)
+        viewer.show([f"result:{step_id}"])
+        if outcome is None:
+            raise NotFound(f"task {viewer.task.id!r} has no step {step_id!r}")
+        if outcome.result is None:
+            raise NotFound(f"step {step_id!r} has no result: it is {outcome.status}")
+        return await viewer.task.values.load(outcome.result, type)
 
     async def note(
         self,
@@ -90,7 +87,7 @@ class View(ABC):
             step=credentials.step if credentials else None,
         )
         await store.values.upload(chunks, credentials)
-        return f"note:{await store.notes.add(note, credentials)}"
+        return f"note:{await self._add_note(note)}"
 
     async def context(
         self,
@@ -113,15 +110,12 @@ class View(ABC):
         )
         closing, count = check_text(closing, "closing"), await self._services.tokenizer.counter()
         store, viewer = await self._store(), await self._viewer()
-        await self._will_read(f"result:{name}" for name in request.pin)
-        gathering = Gathering(store, viewer, request, self._background, self._notes)
+        gathering = Gathering(viewer, request, self._background, self._notes)
         async with store.isolating():
             material = await gathering.material()
         context, shown, sections = assemble(material, budget, count, closing)
-        in_view = set(shown)
-        self._saw({key: fact for key, fact in gathering.facts.items() if f"fact:{key}" in in_view})
-        versions = {f"fact:{key}": fact.version for key, fact in gathering.facts.items()}
-        held = {ref: versions.get(ref) for ref in shown}
+        gathering.show(shown)
+        held = {ref: viewer.version_of(ref) for ref in shown}
         seen = SeenContext(
             viewer.step_id,
             viewer.attempt,
@@ -139,15 +133,12 @@ class View(ABC):
         """A page of what a ref names, in at most `budget` tokens. Go on with `offset=page.next`."""
         check_count(offset, "offset")
         check_count(budget, "budget", 1)
-        await self._will_read([check_text(ref, "ref")])
-        text = await Refs(await self._store(), await self._viewer(), self._background).text_of(ref)
-        return page_of(text, offset, budget, await self._services.tokenizer.counter())
+        refs = Refs(await self._viewer(), self._background)
+        return await refs.page(check_text(ref, "ref"), offset, budget, await self._services.tokenizer.counter())
 
     async def search(self, query: str) -> list[Hit]:
         """The passages of results, notes and facts that best match, each with the ref and offset to `read` it at."""
-        hits = await search(await self._store(), check_text(query, "query"), (await self._viewer()).facts)
-        await self._will_read(hit.ref for hit in hits)
-        return hits
+        return await search(await self._viewer(), check_text(query, "query"))
 
     def tools(self) -> list[dict[str, Any]]:
         """OpenAI function schemas that let a model read, search and write this memory through `call_tool`."""

@@ -68,7 +68,7 @@ async def outcome(task: TaskStore) -> Outcome | TaskRow:
         {
             step_id: step.error or step.status
             for step_id, step in steps.items()
-            if step.status != "succeeded" and step.skipped_for not in ("when", "replaced")
+            if step.status != "succeeded" and (step.effects or step.skipped_for not in ("when", "replaced"))
         },
     )
 

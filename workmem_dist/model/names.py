@@ -27,6 +27,10 @@ def check_name(name: Any, what: str) -> str:
     return str.__str__(name)
 
 
+def is_name(name: str) -> bool:
+    return 0 < len(name) <= MAX_NAME and not _UNFIT.search(name)
+
+
 def check_namespace(name: Any) -> str:
     if not isinstance(name, str) or not _NAMESPACE.fullmatch(name):
         raise InvalidValue(

@@ -9,8 +9,8 @@ from workmem_dist.errors import NotFound
 from workmem_dist.model.bulky import brief, bulky_of
 from workmem_dist.model.shape import one_line
 from workmem_dist.retrieval.background import Background
-from workmem_dist.retrieval.inputs import Viewer
 from workmem_dist.retrieval.refs import Refs
+from workmem_dist.retrieval.viewer import Viewer
 from workmem_dist.runtime.services import Services
 from workmem_dist.store.schema.rows import NoteRow
 from workmem_dist.store.tasks import TaskStore
@@ -80,8 +80,8 @@ async def context(store: TaskStore, step_id: str, number: int) -> Any:
 
 async def text(services: Services, store: TaskStore, ref: str, step_id: str | None) -> str:
     specs = await store.steps.specs([step_id] if step_id else [])
-    viewer = Viewer(step_id, specs[step_id]) if step_id in specs else Viewer()
-    whole = await Refs(store, viewer, Background(services)).text_of(ref)
+    viewer = Viewer(store, step_id, specs[step_id]) if step_id in specs else Viewer(store)
+    whole = await Refs(viewer, Background(services)).text_of(ref)
     rest = len(whole) - LONGEST_TEXT
     return whole if rest <= 0 else f"{whole[:LONGEST_TEXT]}\n[{rest:,} more characters: task.read({ref!r}) has them]"
 

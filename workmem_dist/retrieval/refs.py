@@ -1,27 +1,51 @@
-"""From a ref to the whole text that it names. A ref without a colon names a list of refs."""
+"""From a ref to a page of the text that it names. A ref without a colon names a list of refs."""
 
 import re
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from itertools import accumulate
 
+from workmem_dist.context.paging import page_of
+from workmem_dist.context.tokens import Counter
 from workmem_dist.errors import NotFound
 from workmem_dist.model.bulky import glimpse
+from workmem_dist.model.names import is_name
+from workmem_dist.model.records import Page
 from workmem_dist.model.values import as_text, encode
 from workmem_dist.retrieval.background import Background
-from workmem_dist.retrieval.inputs import Viewer
-from workmem_dist.store.namespace import pages
-from workmem_dist.store.tasks import TaskStore
+from workmem_dist.retrieval.viewer import StepOutcome, Viewer
+from workmem_dist.store.namespace import PAGE, pages
+from workmem_dist.store.schema.rows import FactRow, NoteRow, SpecRow
 
 GLIMPSE = 80
 
+# A ref, and what a list says of it.
+Line = tuple[str, str]
+
 
 class Refs:
-    def __init__(self, task: TaskStore, viewer: Viewer, background: Background) -> None:
+    def __init__(self, viewer: Viewer, background: Background) -> None:
         self._background = background
-        self._task = task
+        self._task = viewer.task
         self._viewer = viewer
 
+    async def page(self, ref: str, offset: int, budget: int, count: Counter) -> Page:
+        """Of a list, only the lines on the page are shown."""
+        if (lines := await self._list(ref)) is None:
+            return page_of(await self.text_of(ref), offset, budget, count)
+        texts = [f"{name} {about}" for name, about in lines]
+        page = page_of("\n".join(texts), offset, budget, count)
+        starts = accumulate((len(text) + 1 for text in texts), initial=0)
+        self._viewer.show(
+            name
+            for (name, _), text, start in zip(lines, texts, starts, strict=False)
+            if offset - len(text) < start < offset + len(page.text)
+        )
+        return page
+
     async def text_of(self, ref: str) -> str:
-        kind, colon, name = ref.partition(":")
+        if (lines := await self._list(ref)) is not None:
+            return "\n".join(map(" ".join, lines))
+        kind, _, name = ref.partition(":")
         items: dict[str, Callable[[str], Awaitable[str | None]]] = {
             "fact": self._fact,
             "result": self._result,
@@ -35,64 +59,77 @@ class Refs:
             "turn": self._turn,
             "recalled": self._recalled,
         }
+        text = await items[kind](name) if kind in items else None
+        self._viewer.show([ref])
+        if text is None:
+            raise NotFound(f"task {self._task.id!r} has nothing at ref {ref!r:.300}; the ref 'index' lists what it has")
+        return text
+
+    async def _list(self, ref: str) -> list[Line] | None:
         lists = {
-            "facts": self._facts,
-            "notes": self._notes,
-            "inputs": self._inputs,
-            "plan": self._plan,
-            "session": self._session,
-            "index": self._index,
+            "facts": [self._facts],
+            "notes": [self._notes],
+            "inputs": [self._inputs],
+            "plan": [self._plan],
+            "session": [self._session],
+            "index": [self._facts, self._plan, self._notes, self._session],
         }
-        if not colon and kind in lists:
-            return "\n".join(await lists[kind]())
-        if kind in items and (text := await items[kind](name)) is not None:
-            return text
-        raise NotFound(f"task {self._task.id!r} has nothing at ref {ref!r:.300}; the ref 'index' lists what it has")
+        return [line for part in lists[ref] for line in await part()] if ref in lists else None
 
     async def _fact(self, key: str) -> str | None:
-        if key in self._viewer.facts:
-            return (staged := self._viewer.facts[key]) and as_text(staged)
-        fact = (await self._viewer.view({key: await self._task.facts.get(key)}))[key]
-        return (json := await self._task.facts.json(key, fact)) and as_text(json)
+        if not is_name(key):
+            return None
+        await self._viewer.facts({key: await self._task.facts.get(key)})
+        return (json := await self._viewer.fact_json(key)) and as_text(json)
+
+    async def _outcome(self, step_id: str) -> StepOutcome | None:
+        return (await self._viewer.outcomes_of([step_id], asked=True)).get(step_id)
 
     async def _result(self, step_id: str) -> str | None:
-        return await self._text((await self._task.steps.results([step_id])).get(step_id))
+        outcome = await self._outcome(step_id)
+        return await self._text(outcome.result if outcome else None)
 
     async def _earlier(self, step_id: str) -> str | None:
         """The results that redos replaced, oldest first, as a JSON list."""
-        if not (step := await self._task.steps.one(step_id)):
+        if not (outcome := await self._outcome(step_id)) or outcome.hidden:
             return None
-        earlier = [
-            await self._task.values.unpack(old) for old in await self._task.steps.replaced_results(step_id, step)
-        ]
-        return f"[{','.join(earlier)}]"
+        earlier = await self._task.steps.replaced_results(step_id, outcome.row)
+        return f"[{','.join([await self._task.values.unpack(old) for old in earlier])}]"
+
+    async def _error(self, step_id: str) -> str | None:
+        outcome = await self._outcome(step_id)
+        return outcome.error if outcome else None
+
+    async def _spec(self, step_id: str) -> SpecRow | None:
+        await self._outcome(step_id)
+        return (await self._task.steps.specs([step_id])).get(step_id)
 
     async def _input(self, step_id: str) -> str | None:
-        spec = (await self._task.steps.specs([step_id])).get(step_id)
+        spec = await self._spec(step_id)
         return await self._text(spec.input if spec else None)
 
     async def _instruction(self, step_id: str) -> str | None:
-        spec = (await self._task.steps.specs([step_id])).get(step_id)
+        spec = await self._spec(step_id)
         return spec.instruction if spec else None
 
-    async def _error(self, step_id: str) -> str | None:
-        step = await self._task.steps.one(step_id)
-        return step.error if step else None
+    async def _notes_numbered(self, numbers: Iterable[int]) -> dict[int, NoteRow]:
+        return await self._viewer.notes(await self._task.notes.get(numbers))
 
     async def _note(self, number: str) -> str | None:
-        notes = await self._task.notes.get(_numbered(number))
+        notes = await self._notes_numbered(_numbered(number))
         return await self._text(next((note.text for note in notes.values()), None))
 
     async def _args(self, number: str) -> str | None:
-        notes = await self._task.notes.get(_numbered(number))
+        notes = await self._notes_numbered(_numbered(number))
         return await self._text(next((note.args for note in notes.values()), None))
 
     async def _digest(self, number: str) -> str | None:
+        state = await self._task.state()
         if not (digests := await self._task.digests.get(_numbered(number))):
             return None
-        (digest,) = digests
-        warning = ["Some of these steps are being redone."] * bool((await self._task.state()).stale_digests)
-        return "\n".join([*warning, digest.text, *digest.members])
+        self._viewer.show_digests(state)
+        warning = ["Some of these steps are being redone."] * bool(state.stale_digests)
+        return "\n".join([*warning, digests[0].text, *digests[0].members])
 
     async def _turn(self, number: str) -> str | None:
         turns = await self._background.turns(await self._task.state(), every=True)
@@ -103,46 +140,45 @@ class Refs:
         records = await self._background.recalled(state, await self._task.values.load(goal))
         return next((record.text for record in records if record.ref == f"recalled:{number}"), None)
 
-    async def _session(self) -> list[str]:
+    async def _session(self) -> list[Line]:
         turns = await self._background.turns(await self._task.state(), every=True)
-        return [f"{turn.ref} {turn.label} {_glimpse(encode(turn.text[:GLIMPSE]))}" for turn in turns]
+        return [(turn.ref, f"{turn.label} {_glimpse(encode(turn.text[:GLIMPSE]))}") for turn in turns]
 
-    async def _facts(self) -> list[str]:
-        facts = await self._task.facts.all()
-        stored = {key: "a list" if fact.has_appends else fact.stored for key, fact in facts.items()}
-        return [
-            f"fact:{key} {_glimpse(value)}"
-            for key, value in sorted((stored | dict(self._viewer.facts)).items())
-            if value and (key in self._viewer.facts or facts[key].kind != "unset")
-        ]
-
-    async def _notes(self) -> list[str]:
-        lines = []
-        for page in pages(range(1, (await self._task.state()).notes + 1), 200):
-            for number, note in (await self._task.notes.get(page)).items():
-                if self._viewer.step_id is None or note.step in (None, self._viewer.step_id):
-                    call = f" {note.name}({_glimpse(note.args or '')}) args:{number}" if note.name else ""
-                    lines.append(f"note:{number} {note.kind}{call} {_glimpse(note.text)}")
+    async def _facts(self) -> list[Line]:
+        viewer, lines = self._viewer, []
+        viewer.show_fact_names(await self._task.state())
+        rows = dict.fromkeys(viewer.staged, FactRow()) | await self._task.facts.all()
+        for key, fact in sorted((await viewer.facts(rows)).items()):
+            stored = (
+                await viewer.fact_json(key) if key in viewer.staged else "a list" if fact.has_appends else fact.stored
+            )
+            if stored and (key in viewer.staged or fact.kind != "unset"):
+                lines.append((f"fact:{key}", _glimpse(stored)))
         return lines
 
-    async def _inputs(self) -> list[str]:
+    async def _notes(self) -> list[Line]:
+        lines, step_id = [], self._viewer.step_id
+        for page in pages(range(1, (await self._task.state()).notes + 1), PAGE):
+            notes = await self._task.notes.get(page)
+            own = {number: note for number, note in notes.items() if step_id is None or note.step in (None, step_id)}
+            for number, note in (await self._viewer.notes(own)).items():
+                call = f" {note.name}({_glimpse(note.args or '')}) args:{number}" if note.name else ""
+                lines.append((f"note:{number}", f"{note.kind}{call} {_glimpse(note.text)}"))
+        return lines
+
+    async def _inputs(self) -> list[Line]:
         return await self._steps(self._viewer.spec.parents)
 
-    async def _plan(self) -> list[str]:
-        return await self._steps(await self._task.steps.all())
+    async def _plan(self) -> list[Line]:
+        return await self._steps(list(await self._task.steps.all()))
 
-    async def _index(self) -> list[str]:
-        return [*await self._facts(), *await self._plan(), *await self._notes(), *await self._session()]
-
-    async def _steps(self, ids: Iterable[str]) -> list[str]:
-        lines = []
-        for page in pages(list(ids), 200):
-            for step_id, (step, result) in (await self._task.steps.with_results(page)).items():
-                if result:
-                    lines.append(f"result:{step_id} {_glimpse(result)}")
-                else:
-                    lines.append(f"{'error' if step.error else 'instruction'}:{step_id} ({step.status})")
-        return lines
+    async def _steps(self, ids: Sequence[str]) -> list[Line]:
+        return [
+            (f"result:{name}", _glimpse(outcome.result))
+            if outcome.result
+            else (f"{'error' if outcome.error else 'instruction'}:{name}", f"({outcome.status})")
+            for name, outcome in (await self._viewer.outcomes_of(ids)).items()
+        ]
 
     async def _text(self, stored: str | None) -> str | None:
         return None if stored is None else as_text(await self._task.values.unpack(stored))

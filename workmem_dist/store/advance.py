@@ -36,6 +36,7 @@ class Grant(Struct, array_like=True, eq=False):
     entries: int = 0
     write_pages: int = 0
     traceparent: str = ""
+    is_redo: bool = False  # Whether it has ended before, in any way.
     # The rest is filled in here. `spec` and `inputs` are in stored form, and `inputs` has only the small ones.
     token: str = ""
     spec: str = ""

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from workmem_dist.model.bulky import bulky_of
 from workmem_dist.model.digests import Digest
+from workmem_dist.store.constraints import Constraints
 from workmem_dist.store.digests import parse_index
-from workmem_dist.store.facts import Facts, parse_facts
-from workmem_dist.store.namespace import pairs
+from workmem_dist.store.facts import parse_facts
 from workmem_dist.store.notes import parse_note
 from workmem_dist.store.schema.keys import Field, Index, Key
 from workmem_dist.store.schema.rows import FactRow, NoteRow, StepRow, TaskRow
@@ -52,11 +52,12 @@ class Fetched(NamedTuple):
 
 
 class ContextReads:
-    def __init__(self, io: TaskIO, facts: Facts) -> None:
+    def __init__(self, io: TaskIO, constraints: Constraints) -> None:
         self._io = io
-        self._facts = facts
+        self._constraints = constraints
 
-    async def survey(self, step_id: str | None) -> Survey:
+    async def survey(self, step_id: str | None, serial: int) -> Survey:
+        """A redo gives its `serial`."""
         owners = ["", step_id] if step_id else [""]
         near = (
             links_under(Index.pending, step_id, limit=MOST_NEIGHBOURS)
@@ -90,7 +91,7 @@ class ContextReads:
         return Survey(
             parse_task(row),
             goal,
-            await self._facts.constraints(pairs(rules[1]) | await self._io.whole(Key.constraints, cursor=rules[0])),
+            await self._constraints.of_rows(await self._io.rest_of(Key.constraints, rules), serial),
             parse_index(digests),
             fact_count,
             oldest,
@@ -103,15 +104,15 @@ class ContextReads:
         )
 
     async def fetch(
-        self, survey: Survey, facts: Iterable[str], results: Iterable[str], steps: Sequence[str], known: NoteCache
+        self, survey: Survey, facts: Iterable[str], results: Sequence[str], steps: Sequence[str], known: NoteCache
     ) -> Fetched:
         """These, and the survey's notes and near steps."""
         had = dict(known)
         found = await self._io.fields_of(
             {
                 Key.facts: facts,
+                Key.steps: [*steps, *results, *survey.near],  # First, so that no result is older than its row.
                 Key.results: results,
-                Key.steps: [*steps, *survey.near],
                 Key.specs: survey.near,
                 Key.notes: [str(number) for number, link in survey.notes.items() if link not in had],
             }

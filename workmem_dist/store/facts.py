@@ -1,4 +1,4 @@
-"""A task's facts with their history, and its constraints."""
+"""A task's facts with their history."""
 
 import secrets
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 import msgspec
 
 from workmem_dist.model.bulky import Chunks, bulky_of
-from workmem_dist.model.values import decode, encode, join_lists
+from workmem_dist.model.values import decode, join_lists
 from workmem_dist.store.namespace import PAGE, pages
 from workmem_dist.store.schema.constants import NEVER
 from workmem_dist.store.schema.keys import Index, Key, Ledger
-from workmem_dist.store.schema.requests import Constraint, Reply, Write
+from workmem_dist.store.schema.requests import Reply, Write
 from workmem_dist.store.schema.rows import FactRow, HistoryEntry
+from workmem_dist.store.steps import parse_step
 from workmem_dist.store.task_io import TaskIO
 from workmem_dist.store.values import Values
 
@@ -87,7 +88,12 @@ class Facts:
 
     async def readers(self, key: str) -> list[Reader]:
         links = await self._io.links(Index.reader, key)
-        return [Reader(step_id, int(slot), int(version)) for slot, version, _, step_id in links]
+        rows = await self._io.fields(Key.steps, {step_id for _, _, holder, step_id in links if holder[0] == "n"})
+        return [
+            Reader(step_id, int(slot), int(version))
+            for slot, version, holder, step_id in links
+            if holder[0] != "n" or holder == f"n{parse_step(rows[step_id]).notes_from}"
+        ]
 
     async def written_by(self, write_pages: Mapping[str, int]) -> list[dict[str, int]]:
         """The slots of some steps' writes, by key, in pages."""
@@ -121,15 +127,6 @@ class Facts:
             later = [entry for entry in entries if entry.slot > fact.base]
             fact.stored, fact.base = await self._joined(await self._values.unpack(fact.stored), later), fact.last
         return fact
-
-    async def constrain(self, text: str, met: bool) -> None:
-        stored = await self._values.store(encode(text, "constraint"))
-        await self._io.write("constrain", constraint=Constraint(stored, met))
-
-    async def constraints(self, rows: Mapping[str, str]) -> dict[str, bool]:
-        """Whether each is met, in their order."""
-        ordered = sorted(rows, key=lambda text: msgspec.json.decode(rows[text].partition(" ")[0], type=int))
-        return {await self._values.load(text): rows[text].endswith("met") for text in ordered}
 
     async def _joined(self, base: str, entries: Iterable[HistoryEntry]) -> str:
         return join_lists([base, *[await self._values.unpack(e.stored) for e in entries if e.op == "append"]])

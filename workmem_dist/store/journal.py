@@ -40,14 +40,20 @@ class Journals:
 
     async def start_effect(self, by: Credentials, key: str, idempotent: bool, reads: Sequence[Read]) -> EffectStart:
         reply = await self._io.write(
-            "start_effect", by=by, key=key, idempotent=idempotent, reads=await self._all_but_a_page(by, reads)
+            "start_effect",
+            by=by,
+            key=key,
+            idempotent=idempotent,
+            reads=await pin_all_but_a_page(self._io, by, reads, "effect"),
         )
         name = f"{self._io.keys.handle}\teffect\t{by.step}\t{reply.generation}\t{key}"
         return EffectStart(reply.found, hashlib.sha256(name.encode()).hexdigest()[:32])
 
     async def finish_effect(self, by: Credentials, key: str, stored: str | None, reads: Sequence[Read] = ()) -> None:
         """With no value, records that the effect did not happen."""
-        await self._io.write("finish_effect", by=by, key=key, value=stored, reads=await self._all_but_a_page(by, reads))
+        await self._io.write(
+            "finish_effect", by=by, key=key, value=stored, reads=await pin_all_but_a_page(self._io, by, reads, "effect")
+        )
 
     async def resolve_effect(self, step_id: str, key: str, stored: str | None) -> None:
         await self._io.write("resolve_effect", step=step_id, key=key, value=stored)
@@ -59,8 +65,9 @@ class Journals:
     async def settle_tokens(self, step_id: str, key: str, tokens: int) -> None:
         await self._io.write("settle_tokens", step=step_id, key=key, tokens=tokens)
 
-    async def _all_but_a_page(self, by: Credentials, reads: Sequence[Read]) -> Sequence[Read]:
-        """Sends those reads ahead, and gives the rest."""
-        for page in pages(reads[READS_A_PAGE:], READS_A_PAGE):
-            await self._io.write("pin_reads", by=by, reads=page)
-        return reads[:READS_A_PAGE]
+
+async def pin_all_but_a_page(io: TaskIO, by: Credentials, reads: Sequence[Read], what: str) -> Sequence[Read]:
+    """Sends those reads ahead, and gives the rest."""
+    for page in pages(reads[READS_A_PAGE:], READS_A_PAGE):
+        await io.write("pin_reads", by=by, reads=page, what=what)
+    return reads[:READS_A_PAGE]

@@ -1,11 +1,12 @@
 """A task's notes, by their number."""
 
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Sequence
 
 import msgspec
 
+from workmem_dist.store.journal import pin_all_but_a_page
 from workmem_dist.store.schema.keys import Index, Key
-from workmem_dist.store.schema.requests import Credentials
+from workmem_dist.store.schema.requests import Credentials, Read
 from workmem_dist.store.schema.rows import NoteRow
 from workmem_dist.store.task_io import TaskIO
 
@@ -16,8 +17,10 @@ class Notes:
     def __init__(self, io: TaskIO) -> None:
         self._io = io
 
-    async def add(self, note: NoteRow, by: Credentials | None) -> int:
-        return (await self._io.write("add_note", by=by, note=encode_note(note), kind=note.kind)).number
+    async def add(self, note: NoteRow, by: Credentials | None, reads: Sequence[Read] = ()) -> int:
+        """`reads` are what it rests on."""
+        rest = await pin_all_but_a_page(self._io, by, reads, "note") if by and reads else None
+        return (await self._io.write("add_note", by=by, note=encode_note(note), kind=note.kind, reads=rest)).number
 
     async def get(self, numbers: Iterable[int]) -> dict[int, NoteRow]:
         rows = await self._io.fields(Key.notes, map(str, numbers))

@@ -44,8 +44,6 @@ def edit_of(change: PlanChange, state: TaskRow, chunks: Chunks) -> tuple[Edit, P
     states = states_of(
         written, itertools.chain(map(places.__getitem__, changed), itertools.count(sum(state.counts.values())))
     )
-    for row in states.values():
-        row.late = is_redo
     parents = {name: spec.parents for name, spec in written.items()} | joins
     joined = {
         name: msgspec.structs.replace(stored[name], joined=stored[name].joined + new) for name, new in joins.items()
@@ -57,7 +55,11 @@ def edit_of(change: PlanChange, state: TaskRow, chunks: Chunks) -> tuple[Edit, P
         *({"kind": "replace", "step": name, "row": states[name]} for name in changed),
         *spec_jobs(written | joined, chunks),
         *edge_jobs(parents),
-        *_link_jobs(f"{Index.added}\t{planner}\t{name}" for name in written if planner),
+        *_link_jobs(
+            f"{Index.added}\t{planner}\t{name}"
+            for name, spec in written.items()
+            if planner and spec.added_by == planner
+        ),
         *_jobs_for("release_each", sorted({parent for after in parents.values() for parent in after} - written.keys())),
         *admit_jobs(states),
     ]

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from workmem_dist.store.facts import Facts, parse_facts
-from workmem_dist.store.namespace import pairs
+from workmem_dist.store.constraints import Constraints
+from workmem_dist.store.facts import parse_facts
 from workmem_dist.store.schema.keys import Field, Key
 from workmem_dist.store.schema.rows import FactRow, StepRow, TaskRow
 from workmem_dist.store.steps import in_plan_order
@@ -36,21 +36,23 @@ async def read_header(io: TaskIO) -> Header:
     return Header(parse_task(row), goal)
 
 
-async def read_contents(io: TaskIO, facts: Facts, keys: tuple[Key, ...], if_ended: bool = False) -> Contents:
+async def read_contents(
+    io: TaskIO, constraints: Constraints, keys: tuple[Key, ...], if_ended: bool = False
+) -> Contents:
     """The parts that `keys` leaves out are empty. With `if_ended`, all are unless the task has ended."""
     (row, goal), *firsts = await io.read(
         ("HMGET", Key.task, Field.state, Field.goal), *(("HSCAN", key, 0, "COUNT", VALUES_A_CALL) for key in keys)
     )
     state, found = parse_task(row), {}
     if state.ended_at or not if_ended:
-        for key, (cursor, page) in zip(keys, firsts, strict=True):
-            found[key] = pairs(page) | await io.whole(key, cursor=cursor)
+        for key, first in zip(keys, firsts, strict=True):
+            found[key] = await io.rest_of(key, first)
     return Contents(
         state,
         goal,
         in_plan_order(found.get(Key.steps, {})),
         parse_facts(found.get(Key.facts, {})),
         found.get(Key.results, {}),
-        await facts.constraints(found.get(Key.constraints, {})),
+        await constraints.of_rows(found.get(Key.constraints, {})),
         all(cursor == "0" for cursor, _ in firsts),
     )

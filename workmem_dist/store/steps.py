@@ -5,9 +5,9 @@ from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 import msgspec
 
 from workmem_dist.model.bulky import bulky_of
-from workmem_dist.store.schema.constants import RESULT
+from workmem_dist.store.namespace import pages
+from workmem_dist.store.schema.constants import NOTES, RESULT
 from workmem_dist.store.schema.keys import Index, Key, Ledger
-from workmem_dist.store.schema.requests import Read
 from workmem_dist.store.schema.rows import SpecRow, StepRow
 from workmem_dist.store.task_io import TaskIO, links_under
 from workmem_dist.store.values import Values
@@ -55,12 +55,15 @@ class Steps:
         return await self._io.fields(Key.results, ids)
 
     async def with_results(self, ids: Sequence[str]) -> dict[str, tuple[StepRow, str | None]]:
-        """A bounded number, as of one moment."""
+        """No result is older than its row."""
         found = await self._io.fields_of({Key.steps: ids, Key.results: ids})
         return {name: (parse_step(row), found[Key.results].get(name)) for name, row in found[Key.steps].items()}
 
-    def result_pages(self) -> AsyncIterator[dict[str, str]]:
-        return self._io.scan(Key.results)
+    async def pages(self) -> AsyncIterator[dict[str, tuple[StepRow, str]]]:
+        """The steps that have a result."""
+        async for page in self._io.scan(Key.steps):
+            results = await self.results(page)
+            yield {name: (parse_step(page[name]), result) for name, result in results.items()}
 
     async def replaced_results(self, step_id: str, step: StepRow) -> list[str]:
         """Those that redos replaced, oldest first."""
@@ -70,26 +73,32 @@ class Steps:
     async def added_by(self, planner: str) -> list[str]:
         return [name for (name,) in await self._io.links(Index.added, planner)]
 
+    async def children(self, ids: Iterable[str]) -> set[str]:
+        return await self._linked([(index, name) for name in ids for index in (Index.pending, Index.clear, Index.hit)])
+
     async def pending_edges(self) -> list[tuple[str, str]]:
         """Each parent that has not ended, with a child."""
         return [(parent, child) for parent, child in await self._io.links(Index.pending)]
 
     async def users_of(self, ids: Sequence[str]) -> set[str]:
-        """The steps that ran after one of a few steps, or read its result."""
-        prefixes = [
-            prefix for name in ids for prefix in ((Index.clear, name), (Index.hit, name), (Index.reader, RESULT + name))
-        ]
-        firsts = await self._io.read(*(links_under(*prefix, limit=LINKS_A_STEP) for prefix in prefixes))
+        """The steps that ran after one of a few steps, or were shown its result or its notes."""
+        edges = [(index, name) for name in ids for index in (Index.clear, Index.hit)]
+        return await self._linked(edges + [(Index.reader, kind + name) for name in ids for kind in (RESULT, NOTES)])
+
+    async def _linked(self, prefixes: Sequence[tuple[Index, str]]) -> set[str]:
+        """The steps at the end of the links that start so."""
         found: set[str] = set()
-        for prefix, links in zip(prefixes, firsts, strict=True):
-            if len(links) < LINKS_A_STEP:
-                found.update(link.rpartition("\t")[2] for link in links)
-            else:
-                found.update(link[-1] for link in await self._io.links(*prefix))
+        for page in pages(prefixes, 200):
+            firsts = await self._io.read(*(links_under(*prefix, limit=LINKS_A_STEP) for prefix in page))
+            for prefix, links in zip(page, firsts, strict=True):
+                if len(links) < LINKS_A_STEP:
+                    found.update(link.rpartition("\t")[2] for link in links)
+                else:
+                    found.update(link[-1] for link in await self._io.links(*prefix))
         return found
 
     async def leased(self) -> list[str]:
-        return list(await self._io.whole(Key.leases, "ZSCAN"))
+        return list(await self._io.whole(Key.leases, sorted_set=True))
 
     async def with_due_lease(self) -> list[str]:
         return await self._overdue(Key.leases)
@@ -99,12 +108,8 @@ class Steps:
 
     async def _overdue(self, key: Key) -> list[str]:
         now = await self._io.namespace.now(self._io.keys.partition)
-        return [name for name, at in (await self._io.whole(key, "ZSCAN")).items() if float(at) <= now]
+        return [name for name, at in (await self._io.whole(key, sorted_set=True)).items() if float(at) <= now]
 
 
 def in_plan_order(rows: Mapping[str, str]) -> dict[str, StepRow]:
     return dict(sorted(((name, parse_step(row)) for name, row in rows.items()), key=lambda item: item[1].place))
-
-
-def read_of_result(step_id: str, step: StepRow) -> Read:
-    return Read(RESULT + step_id, step.changed, step.changed)

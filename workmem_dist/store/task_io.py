@@ -1,5 +1,6 @@
 """Calls of the scripts on one task, for the rest of this package. Every read is bounded or goes in pages."""
 
+import math
 from collections.abc import AsyncIterator, Iterable
 from typing import Any
 
@@ -12,6 +13,7 @@ from workmem_dist.store.schema.requests import Credentials, Reply
 
 # A command, the key that it reads and its other arguments.
 Command = tuple[Any, ...]
+MOST_SCANS = 4
 VALUES_A_CALL = 64  # Each may have 16 KB.
 
 _parse_reply = msgspec.json.Decoder(Reply).decode
@@ -99,28 +101,46 @@ class TaskIO:
         return (await self.fields_of({key: fields}))[key]
 
     async def fields_of(self, wanted: dict[Key, Iterable[str]]) -> dict[Key, dict[str, str]]:
-        """The same for several hashes: as of one moment, unless they are too many or too large for one call."""
+        """The same for several hashes: as of one moment, or if they are too much for one call, one after the other."""
         left = {key: list(dict.fromkeys(fields)) for key, fields in wanted.items()}
         found: dict[Key, dict[str, str]] = {key: {} for key in wanted}
         done = dict.fromkeys(wanted, 0)
-        while asked := {key: page for key, at in done.items() if (page := left[key][at : at + PAGE])}:
+        while asked := _next_pages(left, done):
             replies = await self.read(*(("HMGET", key, *fields) for key, fields in asked.items()))
             for (key, fields), values in zip(asked.items(), replies, strict=True):
                 found[key] |= {field: value for field, value in zip(fields, values, strict=False) if value is not None}
                 done[key] += len(values)
+                if done[key] < len(left[key]):
+                    break
         return found
 
     async def scan(
-        self, key: Key, command: str = "HSCAN", cursor: str | None = None, count: int = VALUES_A_CALL
+        self, key: Key, *, sorted_set: bool = False, count: int = VALUES_A_CALL
     ) -> AsyncIterator[dict[str, str]]:
-        """A hash or a sorted set in pages, which may repeat a field. Pages of small values grow."""
-        while cursor != "0":
-            ((cursor, page),) = await self.read((command, key, cursor or "0", "COUNT", count))
-            yield pairs(page)
-            count = PAGE if sum(map(len, page)) < 500 * count else VALUES_A_CALL
+        """A hash or a sorted set in pages, each field once. Pages of small values grow.
 
-    async def whole(self, key: Key, command: str = "HSCAN", cursor: str | None = None) -> dict[str, str]:
-        return {field: value async for page in self.scan(key, command, cursor) for field, value in page.items()}
+        After a restart or a failover a cursor passes fields by, so a scan that comes out short is made again.
+        """
+        command, measure = ("ZSCAN", "ZCARD") if sorted_set else ("HSCAN", "HLEN")
+        seen: set[str] = set()
+        for _ in range(MOST_SCANS):
+            cursor, fewest = None, math.inf
+            while cursor != "0":
+                (cursor, page), size = await self.read((command, key, cursor or "0", "COUNT", count), (measure, key))
+                new = {field: value for field, value in pairs(page).items() if field not in seen}
+                seen.update(new)
+                yield new
+                fewest, count = min(fewest, size), PAGE if sum(map(len, page)) < 500 * count else VALUES_A_CALL
+            if len(seen) >= fewest:
+                return
+
+    async def whole(self, key: Key, *, sorted_set: bool = False) -> dict[str, str]:
+        return {field: value async for page in self.scan(key, sorted_set=sorted_set) for field, value in page.items()}
+
+    async def rest_of(self, key: Key, first_scan: list[Any]) -> dict[str, str]:
+        """A whole hash, given the reply to a scan from its start."""
+        cursor, page = first_scan
+        return pairs(page) if cursor == "0" else await self.whole(key)
 
     async def links(self, index: Index, *names: str) -> list[list[str]]:
         """The rest of each link that starts with these names."""
@@ -159,6 +179,16 @@ _REFUSALS: dict[str, type[WorkmemError]] = {
     "missing": NotFound,
     "broken": TaskFailed,
 }
+
+
+def _next_pages(fields: dict[Key, list[str]], done: dict[Key, int]) -> dict[Key, list[str]]:
+    asked = {}
+    for key, at in done.items():
+        if page := fields[key][at : at + PAGE]:
+            asked[key] = page
+            if at + PAGE < len(fields[key]):
+                break
+    return asked
 
 
 def links_under(index: Index, *names: str, limit: int, backwards: bool = False) -> Command:

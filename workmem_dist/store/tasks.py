@@ -7,6 +7,7 @@ from typing import Literal
 from workmem_dist.model.bulky import Chunks, pack
 from workmem_dist.model.values import encode
 from workmem_dist.store import commits
+from workmem_dist.store.constraints import Constraints
 from workmem_dist.store.context_reads import ContextReads
 from workmem_dist.store.contexts import Contexts
 from workmem_dist.store.digests import Digests
@@ -43,6 +44,10 @@ class TaskStore:
         return cls(namespace, await namespace.find(task_id))
 
     @cached_property
+    def constraints(self) -> Constraints:
+        return Constraints(self._io, self.values)
+
+    @cached_property
     def notes(self) -> Notes:
         return Notes(self._io)
 
@@ -60,7 +65,7 @@ class TaskStore:
 
     @cached_property
     def context_reads(self) -> ContextReads:
-        return ContextReads(self._io, self.facts)
+        return ContextReads(self._io, self.constraints)
 
     @cached_property
     def events(self) -> TaskEvents:
@@ -90,12 +95,12 @@ class TaskStore:
     async def contents(self, *, facts: bool = True) -> Contents:
         """Without the results."""
         async with self.isolating():
-            return await read_contents(self._io, self.facts, (Key.steps, Key.constraints, *[Key.facts] * facts))
+            return await read_contents(self._io, self.constraints, (Key.steps, Key.constraints, *[Key.facts] * facts))
 
     async def contents_if_ended(self) -> Contents:
         """Without the constraints."""
         async with self.isolating():
-            return await read_contents(self._io, self.facts, (Key.steps, Key.results, Key.facts), if_ended=True)
+            return await read_contents(self._io, self.constraints, (Key.steps, Key.results, Key.facts), if_ended=True)
 
     async def pause(self) -> None:
         await self._change("pause")

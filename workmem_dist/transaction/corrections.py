@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from workmem_dist.model.records import Correction
 from workmem_dist.store.namespace import pages
-from workmem_dist.store.schema.constants import NEVER
+from workmem_dist.store.schema.constants import CONSTRAINTS, FACT_NAMES, NEVER
 from workmem_dist.store.schema.rows import HistoryEntry
 from workmem_dist.store.tasks import TaskStore
 
@@ -16,6 +16,7 @@ class _Wrong(NamedTuple):
     since: int
     slot: int
     until: int
+    was_absent: bool
 
 
 async def correct(task: TaskStore, key: str, encoded: str, dry_run: bool) -> Correction:
@@ -24,6 +25,8 @@ async def correct(task: TaskStore, key: str, encoded: str, dry_run: bool) -> Cor
     if wrong is None:
         return Correction([], [])
     relied = await _readers(task, key, wrong.since, wrong.until)
+    if wrong.was_absent:
+        relied |= await _readers(task, FACT_NAMES, 0, NEVER)
     correction = Correction(
         await _in_plan_order(task, relied), await _in_plan_order(task, await _followers(task, relied))
     )
@@ -49,7 +52,7 @@ async def _locate(task: TaskStore, key: str, encoded: str) -> _Wrong | None:
     if value == encoded:
         return None
     slot = entries[-1].slot + (entries[-1].op != "correct") if entries else 1
-    return _Wrong(_stood_since(entries), slot, updates[0] if updates else NEVER)
+    return _Wrong(_stood_since(entries), slot, updates[0] if updates else NEVER, value is None)
 
 
 def _stood_since(entries: list[HistoryEntry]) -> int:
@@ -75,6 +78,8 @@ async def _followers(task: TaskStore, relied: set[str]) -> set[str]:
         for page in pages(level, 50):
             found |= await task.steps.users_of(page)
             steps = await task.steps.get(page)
+            if any(step.constrained for step in steps.values()):
+                found |= await _readers(task, CONSTRAINTS, 0, NEVER)
             for slots in await task.facts.written_by({name: step.write_pages for name, step in steps.items()}):
                 for key, slot in slots.items():
                     if slot < first_slots.get(key, NEVER):

@@ -1,6 +1,6 @@
-"""An attempt's view of the facts: what it has read, and what it will write when it commits."""
+"""An attempt's view of the facts, and what it will write when it commits."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from workmem_dist.errors import InvalidValue
 from workmem_dist.model.bulky import Chunks
@@ -8,9 +8,9 @@ from workmem_dist.model.names import check_name
 from workmem_dist.store.advance import Grant
 from workmem_dist.store.schema.requests import Read, Write
 from workmem_dist.store.schema.rows import FactRow
-from workmem_dist.store.steps import read_of_result
 from workmem_dist.store.tasks import TaskStore
-from workmem_dist.transaction.staged_fact import StagedFact
+from workmem_dist.transaction.reads import ReadSet
+from workmem_dist.transaction.staged_fact import Change, StagedFact
 
 # The rest of the task waits while a commit lands.
 MAX_FACTS_A_STEP = 20_000
@@ -18,25 +18,26 @@ MAX_FACTS_A_STEP = 20_000
 
 class StagedFacts:
     def __init__(self, task: TaskStore, grant: Grant) -> None:
+        self.read_set = ReadSet()
         self._task = task
         self._grant = grant
         self._facts: dict[str, StagedFact] = {}
-        # The earliest version at which each slot of each fact was read.
-        self._reads: dict[tuple[str, int], int] = {}
-        # For a redo, the slots of the writes that it replaces.
-        self._own: dict[str, int] = {}
+        self._own: dict[str, int] = {}  # For a redo, the slots of the writes that it replaces.
 
     def __getitem__(self, key: str) -> StagedFact:
-        key = check_name(key, "fact key")
-        return self._facts.setdefault(key, StagedFact(key))
+        return self._facts.get(key := check_name(key, "fact key")) or self._facts.setdefault(key, StagedFact(key))
 
     @property
     def are_touched(self) -> bool:
-        return bool(self._facts or self._reads or self._own)
+        return bool(self._facts or self.read_set or self._own)
 
     @property
     def updated(self) -> list[StagedFact]:
         return [fact for _, fact in sorted(self._facts.items()) if fact.updated and not fact.assigned]
+
+    @property
+    def changed(self) -> dict[str, StagedFact]:
+        return {key: fact for key, fact in self._facts.items() if fact.assigned or fact.changes}
 
     async def load_earlier_writes(self) -> None:
         for page in await self._task.facts.written_by({self._grant.step: self._grant.write_pages}):
@@ -46,46 +47,47 @@ class StagedFacts:
         """A redo sees the facts without its own earlier writes, or those of steps that came after it."""
         return await self._as_redo(list(facts)) if self._grant.serial else facts
 
-    async def observe(self, key: str, *, relies: bool, guards: bool = True) -> StagedFact:
-        """Reads a fact for the handler. An update relies only on the version that it is last applied to."""
+    async def get(self, key: str) -> str | None:
         fact = self[key]
         await self.refresh(fact)
-        if guards and fact.seen is None:
-            fact.seen = fact.base
-        if relies:
-            self.rely_on_base(fact)
-        return fact
+        if fact.base:
+            self.show(key, fact.base, asked=True)
+        return fact.value
+
+    def show(self, key: str, row: FactRow, *, asked: bool = False) -> None:
+        """The handler was given this version, with any changes that are staged on it."""
+        fact = self._facts.get(key) or self._facts.setdefault(key, StagedFact(key))
+        if not fact.assigned:
+            fact.show(row, asked)
+            self.read_set.add(Read(key, row.last, row.version))
+
+    async def update(self, key: str, change: Change) -> None:
+        """It relies only on the version that it is last applied to."""
+        fact = self[key]
+        await self.refresh(fact)
+        fact.update(change)
+
+    def assign(self, key: str, encoded: str | None, promote: bool) -> None:
+        fact = self[key]
+        if fact.updated and fact.base:  # The function has seen the value.
+            self.show(key, fact.base)
+        fact.assign(encoded, promote)
 
     async def refresh(self, fact: StagedFact) -> None:
-        if fact.assigned:
-            return
-        key = fact.key
-        row = (await self._as_redo([key]))[key] if self._grant.serial else await self._task.facts.get(key)
-        if not fact.base or row.version != fact.base.version:
-            fact.rebase(row, await self._task.facts.json(key, row))
+        if not fact.assigned:
+            key = fact.key
+            await self.rebase(
+                fact, (await self._as_redo([key]))[key] if self._grant.serial else await self._task.facts.get(key)
+            )
 
-    async def changed(self) -> dict[str, str | None]:
-        facts = [fact for fact in self._facts.values() if fact.assigned or fact.changes]
-        for fact in facts:
-            await self.refresh(fact)
-        return {fact.key: fact.value for fact in facts}
-
-    def rely_on_base(self, fact: StagedFact) -> None:
-        if fact.base:
-            self.rely_on(fact.key, fact.base)
-
-    def rely_on(self, key: str, row: FactRow) -> None:
-        self._reads.setdefault((key, row.last), row.version)
-
-    async def rely_on_results(self, step_ids: Iterable[str]) -> None:
-        """Call this before reading them, so that a redo in between is not missed."""
-        for step_id, step in (await self._task.steps.get(step_ids)).items():
-            key, slot, version = read_of_result(step_id, step)
-            self._reads.setdefault((key, slot), version)
+    async def rebase(self, fact: StagedFact, row: FactRow) -> None:
+        if not fact.assigned and (not fact.base or row.version != fact.base.version):
+            fact.rebase(row, await self._task.facts.json(fact.key, row))
 
     def reads(self) -> list[Read]:
-        updates = {(fact.key, fact.base.last): fact.base.version for fact in self.updated if fact.base}
-        return [Read(key, slot, version) for (key, slot), version in (updates | self._reads).items()]
+        """With what the updates rest on."""
+        updates = [Read(fact.key, fact.base.last, fact.base.version) for fact in self.updated if fact.base]
+        return list({read[:2]: read for read in updates + self.read_set.all()}.values())
 
     def writes(self, chunks: Chunks) -> list[Write]:
         writes = {key: write for key, fact in self._facts.items() if (write := fact.write(chunks))}

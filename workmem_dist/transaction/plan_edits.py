@@ -55,7 +55,9 @@ class Additions:
         changed = {
             name: spec
             for name, spec in specs.items()
-            if name in stored and (spec != stored[name] or rows[name].skipped_for == "replaced")
+            if name in stored
+            and (spec != stored[name] or rows[name].dropped)
+            and (name in self.specs or not rows[name].dropped)
         }
         places = {name: rows[name].place for name in changed}
         chunks |= self.chunks
@@ -85,10 +87,15 @@ class Additions:
         ]
         if sum(state.counts.values()) + len(self.specs.keys() - stored.keys()) > MAX_STEPS:
             faults.append(f"the task would have more steps than the limit of {MAX_STEPS:,}")
-        specs = {
-            name: replace(spec, joined=stored[name].joined) if name in stored else spec
-            for name, spec in self.specs.items()
-        }
+        again = self.specs.keys() & stored.keys() if not faults else set()
+        # Steps that waited for these only by an earlier `before` of this planner's no longer do.
+        former = await self.task.steps.specs(sorted(await self.task.steps.children(again) - stored.keys()))
+        stored |= {name: spec for name, spec in former.items() if again.intersection(spec.joined)}
+        specs = dict(self.specs)
+        for name, old in stored.items():
+            joined = _without(old.joined, again.difference(self.before.get(name, ())))
+            if name in specs or joined != old.joined:
+                specs[name] = replace(specs.get(name, old), joined=joined)
         joins, rows = {}, await self.task.steps.get(self.before)
         for target, added in self.before.items():
             spec = specs.get(target) or stored.get(target)
@@ -106,7 +113,7 @@ class Additions:
         if faults:
             raise InvalidPlan(faults)
         earlier = await self.task.steps.added_by(self.planner) if self.planner and self.is_redo else []
-        return specs, stored, joins, [name for name in earlier if name not in specs]
+        return specs, stored, joins, [name for name in earlier if name not in self.specs]
 
     def _can_wait(self, target: str, status: str, attempts: int) -> bool:
         return target != self.planner and (self.is_redo or status == "blocked" or (status == "ready" and not attempts))

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from decimal import MAX_PREC, Context, Decimal
+from functools import reduce
 from typing import Any
 
 from workmem_dist.errors import InvalidValue
@@ -36,7 +37,8 @@ class StagedFact:
 
     key: str
     seen: FactRow | None = None  # The first version that the handler was given.
-    guarded: bool = False
+    got: FactRow | None = None  # The first that it asked for with `get`.
+    guard: FactRow | None = None  # If the fact is no longer at this version at the commit, the step runs again.
     assigned: bool = False
     promote: bool | None = None
     changes: list[Change] = field(default_factory=list)
@@ -48,8 +50,13 @@ class StagedFact:
     value: str | None = None
 
     def assign(self, encoded: str | None, promote: bool) -> None:
-        self.guarded = self.seen is not None
+        self.guard = self.seen
         self.assigned, self.promote, self.value, self.base = True, promote, encoded, None
+
+    def show(self, row: FactRow, asked: bool) -> None:
+        self.seen, self.got = self.seen or row, self.got or (row if asked else None)
+        if self.changes:  # What it was given holds only if the changes land on this version.
+            self.guard = self.guard or row
 
     def rebase(self, row: FactRow, stored: str | None) -> None:
         if not self.assigned:
@@ -59,7 +66,7 @@ class StagedFact:
 
     def update(self, change: Change) -> None:
         self._apply(change)
-        self.updated = True
+        self.updated, self.guard = True, self.guard or self.got
 
     def add(self, op: str, amount: str) -> None:
         """An increment by a number, or an append of a list's items."""
@@ -73,18 +80,14 @@ class StagedFact:
         if self.assigned or self.updated:
             op = "unset" if self.value is None else "set" if self.assigned else "update"
             write = Write.of(self.key, op, self.value or "null", chunks, self.promote)
-            if rests_on := (self.seen if self.guarded else None) if self.assigned else self.base:
-                write.expect, write.slot = rests_on.version, rests_on.slot
-            write.rerun = self.guarded
-            return write
-        if self.op == "append":
-            return Write.of(self.key, "append", join_lists(self.amounts), chunks)
-        if self.op == "increment":
-            total = "0"
-            for amount in self.amounts:
-                total = add_numbers(total, amount)
-            return Write.of(self.key, "increment", total, chunks)
-        return None
+        elif self.op:
+            total = join_lists(self.amounts) if self.op == "append" else reduce(add_numbers, self.amounts, "0")
+            write = Write.of(self.key, self.op, total, chunks)
+        else:
+            return None
+        if rests_on := self.guard or (self.base if self.updated else None):
+            write.expect, write.slot, write.rerun = rests_on.version, rests_on.slot, self.guard is not None
+        return write
 
     def _apply(self, change: Change) -> None:
         if self.assigned or self.base:

@@ -18,7 +18,7 @@ from workmem_dist.runtime.services import Services
 from workmem_dist.store import commits
 from workmem_dist.store.advance import Grant
 from workmem_dist.store.schema.requests import Constraint, Outcome, Page, Redo, Report, Verdict
-from workmem_dist.store.schema.rows import SpecRow, Wait
+from workmem_dist.store.schema.rows import NoteRow, SpecRow, Wait
 from workmem_dist.store.task_io import lost
 from workmem_dist.transaction.facts import StagedFacts
 from workmem_dist.transaction.journal import Journal
@@ -64,9 +64,15 @@ class Transaction:
             raise lost(self.task.id, self.grant.step)
 
     async def add_steps(self, steps: Iterable[Step], before: Iterable[str]) -> None:
-        self._additions = self._additions or Additions(self.task, self.grant.step, bool(self.grant.serial))
+        self._additions = self._additions or Additions(self.task, self.grant.step, self.grant.is_redo)
         async with self._planning:
             await self._additions.add(steps, before)
+
+    async def note(self, note: NoteRow) -> int:
+        reads = self.facts.read_set.not_pinned_by("note")
+        number = await self.task.notes.add(note, self.grant.credentials, reads)
+        self.facts.read_set.pin("note", reads)
+        return number
 
     async def send_back(self, step_id: str, feedback: str) -> None:
         if not await self.task.steps.one(step_id):

@@ -66,9 +66,11 @@ class Index(StrEnum):
     hit = auto()  # parent, child: it ended in a way that does
     cause = auto()  # child, parent: the failure that the child is skipped for
     added = auto()  # planner, step
-    reader = auto()  # key, slot, version, attempt, step
+    reader = auto()  # key, slot, version, what holds it (see lua/lib/reads.lua), step
     revised = auto()  # key, version, from, to, serial
     contender = auto()  # key, ticket, step
+    constraint = auto()  # text, slot, step, attempt, state
+    constrainer = auto()  # step, attempt, text, state
     promote = auto()  # "fact" or "step", its name
     note = auto()  # step, number, time
     feedback = auto()  # step, number, time

@@ -81,6 +81,16 @@ class Wait(Struct, omit_defaults=True):
     question: str | None = None
     timeout: int | None = None
     default: str | None = None
+    # For an approval to skip the step, its `skipped_for` and its error.
+    skip_for: str | None = None
+    why: str | None = None
+
+
+class Constrained(Struct, gc=False):
+    """The attempt that wrote a step's constraints, and their slot."""
+
+    attempt: int
+    slot: int
 
 
 class Standing(Struct, gc=False):
@@ -127,18 +137,20 @@ class StepRow(Struct, omit_defaults=True, gc=False):
     skipped_for: str | None = None
     changed: int = 0  # when the outcome last changed
     earlier: int = 0  # results that redos replaced
+    has_withdrawn_result: bool = False  # whether the last of those is of effects that stand
     planner: bool = False
+    dropped: str | None = None  # why, if its planner no longer adds it
     sent_back: bool = False  # whether it sent other steps back
     rounds: int = 0  # how often it has
     rounds_since: int | None = None
     # What it read, wrote and did.
     basis: int | None = None  # the clock when it was last claimed
     serial: int = 0  # its place in the order of commits
-    late: bool = False
-    floor: int = 0
+    floor: int = 0  # the latest serial among those that it stands behind, while it has none
     read_attempt: int = 0
     read_pages: int = 0
     write_pages: int = 0
+    constrained: Constrained | None = None
     updated_key: str | None = None
     entries: int = 0  # the number of the last in its journal
     effects: int = 0
@@ -154,8 +166,10 @@ class StepRow(Struct, omit_defaults=True, gc=False):
     round: int = 0
     streak: int = 0
     streak_since: int | None = None
-    keeps_notes: bool = False
-    notes_from: int = 0
+    keeps_notes: bool = False  # whether it was sent back, and not corrected
+    notes_from: int = 0  # its notes up to this number are outdated
+    outdated_notes: bool = False  # whether their readers are yet to be redone
+    was_digested: bool = False
     # Compaction.
     digest: int | None = None
     checked_clear: str | None = None

@@ -61,8 +61,9 @@ end
 -- The fields of `Grant` in store/advance.py, in order. Most claims need only the first three.
 local function claim_of(task, id, step)
   local traceparent = task.state.traceparent
-  if not (step.reserved or step.serial or step.entries or traceparent) then return {task.handle, id, step.attempts} end
-  return {task.handle, id, step.attempts, step.reserved or false, step.serial or 0, step.entries or 0, step.write_pages or 0, traceparent or ''}
+  if not (step.reserved or step.standing or step.entries or traceparent) then return {task.handle, id, step.attempts} end
+  return {task.handle, id, step.attempts, step.reserved or false, step.serial or 0, step.entries or 0, step.write_pages or 0,
+    traceparent or '', step.standing ~= nil}
 end
 
 -- Stops at a step that must run alone, which it only reserves.

@@ -5,7 +5,7 @@ local OK = {verdict = 'ok'}
 local FINISH = {}
 
 local function objection(task, step, report, page)
-  local void = step and (step.overtaken and 'a fact behind its effect' or page.reads and Reads.first_void(task, step, page.reads))
+  local void = step and (step.overtaken and 'something behind its effects or notes' or page.reads and Reads.first_void(task, step, page.reads))
   if void then return {verdict = 'conflict', detail = void} end
   local outcome = page.writes and Writes.objection(task, report.step, step, page.writes)
   if outcome and outcome.verdict == 'conflict' then return outcome end
@@ -58,7 +58,7 @@ function Commit.apply(task, step, report, page, commit)
   if commit.kind == 'give_up' then return end
   if page.writes then Writes.apply_page(task, id, step, page.writes, commit) end
   for _, constraint in ipairs(page.constraints or NONE) do
-    Constraints.write(task, constraint)
+    Constraints.write_as(task, id, step, constraint, commit)
     Events.emit(task, 'task.constrained', 'step', id)
   end
   if report.edit then Plan.apply(task, page) end
@@ -72,10 +72,12 @@ end
 function FINISH.complete(task, id, step, report, commit)
   step.write_pages, step.updated_key = commit.write_pages, commit.updated_key
   if report.edit then Plan.publish(task, report.edit, id) elseif step.planner then Jobs.add(task, {kind = 'retire_added', step = id}) end
+  if report.edit and step.standing then Jobs.add(task, {kind = 'follow_planner', step = id}) end
+  if step.constrained or commit.constrained then Constraints.replace_earlier(task, id, step, commit) end
   if step.promote then Links.add(task, $Index.promote, 'step', id) elseif step.serial then Links.remove(task, $Index.promote, 'step', id) end
   local has_new_result = Results.replace(task, id, step, report.result)
   -- Its serial orders the step among the others for good: a redo sees only what those before it wrote.
-  step.serial, step.error, step.planner = step.serial or commit.slot, nil, report.edit and true
+  step.serial, step.floor, step.error, step.planner = step.serial or commit.slot, nil, nil, report.edit and true
   Steps.finish(task, id, step, 'succeeded', has_new_result)
   -- A critic that depends on what it sent back judges again, even if that comes out the same.
   step.sent_back = report.sends_back and true

@@ -9,16 +9,15 @@ end
 -- Decides about a step whose dependencies have all ended. `hits` counts those that bear on its `when`.
 local function decide(task, id, step)
   local standing = step.standing
-  local skipped_for = standing and not standing.overruled and standing.skipped_for
-  if skipped_for == 'operator' or skipped_for == 'replaced' then return Reopening.restore(task, id, step) end
+  if standing and standing.skipped_for == 'operator' and not standing.overruled then return Reopening.restore(task, id, step) end
+  if step.dropped and step.dropped ~= $STAYS then return Approvals.skip(task, id, step, 'replaced', step.dropped) end
   if step.when ~= 'always' and (step.when == 'failed') ~= (step.hits ~= nil) then
     local cause = failure_behind(task, id)
-    step.skipped_for = cause and 'failure' or 'when'
-    step.error = cause or (step.when and 'not needed: no dependency failed' or 'not needed: a dependency was not needed')
-    return Steps.finish(task, id, step, 'skipped')
+    local why = cause or (step.when and 'not needed: no dependency failed' or 'not needed: a dependency was not needed')
+    return Approvals.skip(task, id, step, cause and 'failure' or 'when', why)
   end
   if standing and standing.status ~= 'skipped' and not step.dirty then return Reopening.restore(task, id, step) end
-  if step.must_ask and step.effects then return Approvals.ask(task, id, step) end
+  if step.effects and (step.must_ask or (standing and standing.status == 'skipped')) then return Approvals.ask_to_redo(task, id, step) end
   if standing and not step.redoing then
     local interventions = task.state.interventions
     step.streak, step.streak_since = step.streak_since == interventions and (step.streak or 0) + 1 or 1, interventions
@@ -45,16 +44,6 @@ local function is_hit(parent, child)
   return parent.skipped_for ~= 'operator' and not (parent.status == 'failed' and parent.allow_failure)
 end
 
--- A step is `late` if it first succeeded after steps that depend on it had run. Their serials then move behind it.
-local function keep_behind(task, parent, child)
-  local floor = parent.serial or parent.floor or 0
-  if not child.serial then
-    child.late, child.floor = true, math.max(child.floor or 0, floor)
-  elseif floor > child.serial then
-    child.late, child.serial = true, Tasks.tick(task)
-  end
-end
-
 -- Tells its dependants that a step has ended: {step}.
 function Dependencies.release(task, job)
   local parent = Steps.read(task, job.step)
@@ -72,7 +61,7 @@ function Dependencies.release(task, job)
       tally(child, 'hits', 1)
       if not child.when and parent.skipped_for ~= 'when' then Links.add(task, $Index.cause, id, job.step) end
     end
-    if parent.late then keep_behind(task, parent, child) end
+    if child.basis or child.standing then Ordering.keep_behind(task, id, child, Ordering.floor_of(parent)) end
     if child.basis and parent.changed > child.basis and not Steps.ENDED[child.status] then Reopening.invalidate(task, id, child) end
     if not child.pending and child.status == 'blocked' then decide(task, id, child) end
     budget = budget - 1

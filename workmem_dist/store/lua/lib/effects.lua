@@ -17,7 +17,7 @@ function Effects.close(task, step, event)
     Journal.put(task, args.step, name, receipt)
   else
     Journal.remove(task, args.step, name)
-    if not receipt.idempotent then tally(step, 'effects', -1) end
+    tally(step, 'effects', -1)
   end
   step.resolved = event == 'effect.resolved' or nil
   Events.emit(task, event, 'step', args.step, 'key', args.key)

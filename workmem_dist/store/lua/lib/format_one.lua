@@ -22,7 +22,9 @@ local function step_of(step)
     local digest, occurrence = (step.answer_field or ''):match('([^\t]+)\t(%d+)$')
     step.wait = {kind = digest and 'answer' or 'approval', key = digest and digest .. ':' .. occurrence, question = step.question}
   end
-  step.question, step.answer_field, step.traced = nil, nil, nil
+  local outcome = step.standing or step
+  if outcome.skipped_for == 'replaced' and not outcome.overruled then step.dropped = outcome.error end
+  step.question, step.answer_field, step.traced, step.late = nil, nil, nil, nil
   return renamed(step, STEP_NAMES)
 end
 
@@ -86,6 +88,10 @@ function FormatOne.ledger(task, field, stored)
   end
   if kind ~= 'effect' then return call('HSET', task.key.ledger, field, stored) end
   local receipt, generation, key = cjson.decode(stored), rest:match('^(%d+)\t(.*)$')
+  local step = Steps.edit(task, id)
+  if receipt.idempotent and tonumber(generation) == (step.generation or 0) then  -- These did not count as acting.
+    step.effects, step.last_effect = (step.effects or 0) + 1, step.last_effect or key
+  end
   Journal.put(task, id, Journal.name({generation = generation}, 'effect', key), {idempotent = receipt.idempotent, value = receipt.result})
 end
 

@@ -5,3 +5,9 @@ function Notes.add(task, index, owner, note)
   Links.add(task, index, owner, padded(task.state.notes), now)
   return task.state.notes
 end
+
+-- Steps no longer see the step's notes so far. Those that were shown one are redone once it has ended again.
+function Notes.outdate(task, id, step)
+  local later = members(task.key.links, join($Index.note, id), '1', padded(step.notes_from or 0) .. '\n')[1]
+  if later then step.notes_from, step.outdated_notes = task.state.notes, true end
+end

@@ -42,7 +42,8 @@ function Plan.replace(task, job)
   local step = Steps.edit(task, job.step)
   Reopening.invalidate(task, job.step, step)
   for _, field in ipairs($FIELDS_FROM_THE_PLAN) do step[field] = job.row[field] end
-  step.hits = nil
+  step.hits, step.dropped = nil, nil
+  Reads.void_all(task, $RESULT .. job.step, step.serial or 0)
   if step.standing then step.standing.overruled = true end
   budget = budget - 2
   return true
@@ -60,7 +61,10 @@ end
 function Plan.retire(task, job)
   return task.state.cancelling or Jobs.each_step(task, job, 3, function(id)
     Links.remove(task, $Index.added, job.step, id)
-    Reopening.skip(task, id, Steps.edit(task, id), 'replaced', "not needed: step '" .. job.step .. "' no longer adds it")
+    local step = Steps.edit(task, id)
+    step.dropped = "not needed: step '" .. job.step .. "' no longer adds it"
+    Reopening.invalidate(task, id, step)
+    Approvals.skip(task, id, step, 'replaced', step.dropped)
   end)
 end
 

@@ -1,19 +1,24 @@
 -- What each step read, so that a correction can find it. A read is {key, slot, version}: the last entry that it saw,
--- and the fact's version then. Its link also names the attempt, or 0 if an effect rests on it, which is for good.
+-- and the fact's version then. Its link also says what holds it: the number of the attempt whose report brought it,
+-- 0 for an effect, which is for good, or 'n' and the step's `notes_from` for a note, which lasts as long as the note.
 local REVISIONS_CHECKED = 500
 
-local function link_of(read, attempt, id)
-  return join($Index.reader, read[1], padded(read[2]), read[3], attempt, id)
+local function link_of(read, holder, id)
+  return join($Index.reader, read[1], padded(read[2]), read[3], holder, id)
 end
 
--- A revision is {key, version, from, to, serial, late}: reads made before `version`, of slots from `from` up to `to`,
--- are void for steps that come after `serial`. A `late` one is by a step that has moved behind its own dependants,
--- so it voids those of blocked steps too.
+-- A revision is {key, version, from, to, serial}: reads made before `version`, of slots from `from` up to `to`,
+-- are void for steps that come after `serial`.
 function Reads.void(task, revision)
   task.state.revised = true
-  Links.add(task, $Index.revised, revision.key, padded(revision.version), revision.from, revision.to, revision.late and 0 or revision.serial)
+  Links.add(task, $Index.revised, revision.key, padded(revision.version), revision.from, revision.to, revision.serial)
   revision.kind = 'invalidate_readers'
-  Jobs.add_urgent(task, revision)
+  if Links.first(task, $Index.reader, revision.key) then Jobs.add_urgent(task, revision) end
+end
+
+-- For a key that is no fact's, and whose versions are the task's clock.
+function Reads.void_all(task, key, serial)
+  Reads.void(task, {key = key, version = Tasks.tick(task), from = 0, to = $NEVER, serial = serial})
 end
 
 local function is_void(task, read, serial)
@@ -26,10 +31,10 @@ local function is_void(task, read, serial)
   return #revisions == REVISIONS_CHECKED  -- Running the step again is safe, and looking further is not bounded.
 end
 
--- The name of the first fact or step whose read is void.
+-- The name of the first thing whose read is void.
 function Reads.first_void(task, step, reads)
   for _, read in ipairs(task.state.revised and reads or NONE) do
-    if is_void(task, read, step.serial) then return (read[1]:gsub('^' .. $RESULT, '')) end
+    if is_void(task, read, step.serial) then return (read[1]:gsub('^%c', '')) end
   end
 end
 
@@ -61,9 +66,15 @@ function Reads.replace_earlier(task, id, step, pages)
   step.read_pages, step.read_attempt = pages, pages and step.attempts
 end
 
--- What an effect rests on stays on record whatever becomes of the attempt.
-function Reads.pin(task, id, reads)
-  for _, read in ipairs(reads or NONE) do call('ZADD', task.key.links, '0', link_of(read, 0, id)) end
+local function held_by_notes(step)
+  return 'n' .. (step.notes_from or 0)
+end
+
+-- What an 'effect' or a 'note' rests on stays on record whatever becomes of the attempt.
+function Reads.pin(task, id, step, reads, what)
+  if Reads.first_void(task, step, reads) then Steps.edit(task, id).overtaken = true end
+  local holder = what == 'note' and held_by_notes(step) or 0
+  for _, read in ipairs(reads or NONE) do call('ZADD', task.key.links, '0', link_of(read, holder, id)) end
 end
 
 -- Redoes the steps whose reads a revision made void.
@@ -71,14 +82,15 @@ function Reads.invalidate_readers(task, job)
   local limit = math.ceil(budget / 2)
   local links = members(task.key.links, join($Index.reader, job.key), limit, job.cursor or padded(job.from))
   for _, link in ipairs(links) do
-    local slot, version, attempt, id = link:match('^(%d+)\t(%d+)\t(%d+)\t(.*)$')
+    local slot, version, holder, id = link:match('^(%d+)\t(%d+)\t(%w+)\t(.*)$')
     if tonumber(slot) >= job.to or task.state.cancelling then return true end
     local step = Steps.read(task, id)
-    if tonumber(version) < job.version and ((step.serial or $NEVER) > job.serial or (job.late and step.pending)) then
-      -- A running step's own reads are checked when it commits, but not those behind an earlier attempt's effect.
+    local is_pinned = holder == '0' or holder == held_by_notes(step)
+    if tonumber(version) < job.version and (step.serial or $NEVER) > job.serial and (is_pinned or tonumber(holder)) then
+      -- A running step's own reads are checked when it commits, but not those that an earlier attempt pinned.
       if step.status ~= 'running' then
         Reopening.redo(task, id, Steps.edit(task, id))
-      elseif attempt == '0' then
+      elseif is_pinned then
         Steps.edit(task, id).overtaken = true
       end
     end

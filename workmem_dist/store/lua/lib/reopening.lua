@@ -3,7 +3,7 @@
 local function take_out_of_digests(task, id, step)
   task.state.uncompacted = task.state.uncompacted - call('ZREM', task.key.uncompacted, id)
   if step.digest and Links.add(task, $Index.stale, padded(step.digest)) then tally(task.state, 'stale_digests', 1) end
-  step.digest, step.checked_clear, step.checked_hit = nil, nil, nil
+  step.was_digested, step.digest, step.checked_clear, step.checked_hit = step.digest and true, nil, nil, nil
 end
 
 -- A running step goes on, as what it waits for may come out the same. It is blocked when its attempt ends.
@@ -23,7 +23,8 @@ function Reopening.block(task, id, step)
 end
 
 -- The step has to run again. The caller admits it, if it waits for nothing.
-function Reopening.invalidate(task, id, step)
+-- Its notes rest on what turned out wrong, unless it is only sent back and `keeps_notes`.
+function Reopening.invalidate(task, id, step, keeps_notes)
   if step.status == 'running' then
     Steps.revoke(task, id, step)
     Steps.set_status(task, step, 'blocked')
@@ -31,23 +32,19 @@ function Reopening.invalidate(task, id, step)
   end
   Reopening.block(task, id, step)
   step.dirty, step.must_ask, step.overtaken = true, step.effects and true, nil
+  step.keeps_notes = keeps_notes
+  if step.attempts and not keeps_notes then Notes.outdate(task, id, step) end
   tally(step, 'round', 1)
 end
 
-function Reopening.redo(task, id, step)
-  Reopening.invalidate(task, id, step)
+function Reopening.redo(task, id, step, keeps_notes)
+  Reopening.invalidate(task, id, step, keeps_notes)
   Jobs.add(task, {kind = 'admit', steps = {id}})
 end
 
 function Reopening.restore(task, id, step)
   step.error, step.skipped_for = step.standing.error, step.standing.skipped_for
   Steps.finish(task, id, step, step.standing.status)
-end
-
-function Reopening.skip(task, id, step, reason, why)
-  Reopening.invalidate(task, id, step)
-  step.skipped_for, step.error = reason, why
-  Steps.finish(task, id, step, 'skipped')
 end
 
 -- Why the step cannot be sent back, if it cannot.
@@ -66,8 +63,7 @@ function Reopening.send_back(task, request)
   if request.note then Notes.add(task, $Index.feedback, id, request.note) end
   Events.emit(task, 'step.sent_back', 'step', id, 'by', request.by or '')
   local just_resolved = step.status == 'failed' and step.resolved
-  Reopening.redo(task, id, step)
-  step.keeps_notes = true
+  Reopening.redo(task, id, step, true)
   if just_resolved then step.must_ask = nil end
   if step.standing then step.standing.overruled = true end
   budget = budget - 2
@@ -77,8 +73,17 @@ end
 -- For a step that had succeeded and now ends otherwise.
 function Reopening.withdraw_work(task, id, step)
   Writes.retract_all(task, id, step)
+  Constraints.replace_earlier(task, id, step, NONE)
   Results.replace(task, id, step, nil)
   Links.remove(task, $Index.promote, 'step', id)
   if step.planner then Jobs.add(task, {kind = 'retire_added', step = id}) end
-  step.serial = nil
+  step.floor, step.serial = step.serial, nil
+end
+
+-- A reopened step ends, and those that were shown it are redone. With `stood_at`, its outcome is another.
+function Reopening.tell_readers(task, id, step, stood_at)
+  if stood_at then Reads.void_all(task, $RESULT .. id, stood_at) end
+  if stood_at and step.was_digested then Reads.void_all(task, $DIGESTS, stood_at) end
+  if step.outdated_notes then Reads.void_all(task, $NOTES .. id, 0) end
+  step.was_digested, step.outdated_notes = nil, nil
 end

@@ -6,7 +6,8 @@ function Results.replace(task, id, step, result)
   if old then
     tally(step, 'earlier', 1)
     call('HSET', task.key.ledger, join($Ledger.result, id, step.earlier), old)
-    Reads.void(task, {key = $RESULT .. id, version = Tasks.tick(task), from = 0, to = $NEVER, serial = step.serial, late = step.late})
   end
+  -- Those that have to undo what it did still get the result that was withdrawn.
+  step.has_withdrawn_result = not result and step.effects and true or nil
   return true
 end

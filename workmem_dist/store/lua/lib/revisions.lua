@@ -39,7 +39,7 @@ local function value_after(task, key, fact, value, old, write)
   return value
 end
 
--- Puts `write` in the slot, or empties it. `by` is {author, late} for a step, and {from} for a correction.
+-- Puts `write` in the slot, or empties it. `by` is {author} for a step, and {from} for a correction.
 -- Returns the fact, if that changed it.
 function Revisions.revise(task, key, slot, write, by)
   local fact, value = Facts.load(task, key)
@@ -60,9 +60,11 @@ function Revisions.revise(task, key, slot, write, by)
   if in_effect and not fact.stale then value = value_after(task, key, fact, value, old, write) end
   Facts.store(task, key, fact, value)
   local previous = not old and History.before(task, key, slot, '1')[1]
-  Reads.void(task, {key = key, version = fact.version, serial = by.author and slot or 0, late = by.late,
+  Reads.void(task, {key = key, version = fact.version, serial = by.author and slot or 0,
     from = by.from or (old and slot) or (previous and previous.slot) or 0,
     to = in_effect and $NEVER or History.next_assignment(task, key, slot) or fact.base})
+  local was_absent = old and old.kind == 'unset' or not old and (not previous or previous.kind == 'unset')
+  if write and was_absent then Reads.void_all(task, $FACT_NAMES, by.author and slot or 0) end
   Events.emit(task, 'fact.written', 'step', by.author or '', 'key', key, 'op', write and write.op or 'retract', 'version', fact.version)
   budget = budget - 2
   return fact

@@ -72,9 +72,12 @@ end
 function Steps.finish(task, id, step, status, has_new_result)
   local state = task.state
   Steps.set_status(task, step, status)
+  local stood_at = step.standing and math.min(step.serial or $NEVER, step.changed)
   if step.serial and status ~= 'succeeded' and status ~= 'cancelled' then Reopening.withdraw_work(task, id, step) end
   Tasks.tick(task)
-  if has_new_result or not is_as_it_stood(step) then step.changed = state.clock end
+  local differs = has_new_result or not is_as_it_stood(step)
+  if status ~= 'cancelled' and (stood_at or step.outdated_notes) then Reopening.tell_readers(task, id, step, differs and stood_at) end
+  if differs then step.changed = state.clock end
   step.standing, step.dirty, step.redoing, step.resolved, step.keeps_notes = nil, nil, nil, nil, nil
   if status == 'failed' and not step.allow_failure then state.failures = state.failures + 1 end
   state.uncompacted = state.uncompacted + call('ZADD', task.key.uncompacted, state.clock, id)
@@ -87,13 +90,11 @@ function Steps.finish(task, id, step, status, has_new_result)
   if status ~= 'cancelled' then Jobs.add(task, {kind = 'release', step = id}) end
 end
 
--- A redo begins a new round: with all its retries, asking its questions anew, and after a correction without old notes.
+-- A redo begins a new round: with all its retries, and asking its questions anew.
 function Steps.make_ready(task, id, step)
   if step.standing and not step.redoing then
     step.redoing, step.failures, step.lost = true, nil, nil
     if step.standing.status ~= 'failed' then step.error = nil end
-    if not step.keeps_notes then step.notes_from = task.state.notes end
-    if not step.serial then step.late = true end
     tally(step, 'round', 1)
   end
   Steps.set_status(task, step, 'ready')

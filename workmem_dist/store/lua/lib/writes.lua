@@ -31,12 +31,10 @@ local function apply(task, id, step, write, newest)
   if step.serial then
     local slot = write.op ~= 'retract' and (write.slot or Redos.slot(task, id, step, write.key, write.own)) or nil
     if write.own and write.own ~= slot then retract(task, id, write.key, write.own) end
-    if slot then Revisions.revise(task, write.key, slot, write, {author = id, late = step.late}) end
+    if slot then Revisions.revise(task, write.key, slot, write, {author = id}) end
     return slot
   end
-  local from = step.late and Facts.load(task, write.key).base
-  local fact = Facts.write(task, write, newest, id)
-  if from then Reads.void(task, {key = write.key, version = fact.version, from = from, to = newest, serial = newest, late = true}) end
+  Facts.write(task, write, newest, id)
   return newest
 end
 

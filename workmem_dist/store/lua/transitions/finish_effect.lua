@@ -4,6 +4,5 @@
 return Calls.write(function(task, step)
   local refusal = Effects.close(task, step, args.value and 'effect.recorded' or 'effect.withdrawn')
   if refusal then return refusal end
-  if Reads.first_void(task, step, args.reads) then step.overtaken = true end
-  Reads.pin(task, args.step, args.reads)
+  Reads.pin(task, args.step, step, args.reads, 'effect')
 end)

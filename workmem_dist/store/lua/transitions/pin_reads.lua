@@ -1,7 +1,6 @@
 #!lua
--- Puts reads on record for an effect that has more of them than one call takes.
--- args: tasks, step, token, reads
+-- Puts reads on record for an effect or a note that has more of them than one call takes.
+-- args: tasks, step, token, reads, what
 return Calls.write(function(task, step)
-  if Reads.first_void(task, step, args.reads) then Steps.edit(task, args.step).overtaken = true end
-  Reads.pin(task, args.step, args.reads)
+  Reads.pin(task, args.step, step, args.reads, args.what)
 end)

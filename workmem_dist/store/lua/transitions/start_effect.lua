@@ -8,10 +8,12 @@ return Calls.write(function(task, step)
     return {found = receipt.value and 'receipt' or 'unknown', generation = step.generation}
   end
   if step.overtaken or Reads.first_void(task, step, args.reads) then return {found = 'void'} end
-  Reads.pin(task, args.step, args.reads)
+  Reads.pin(task, args.step, step, args.reads, 'effect')
   Steps.edit(task, args.step)
-  if not args.idempotent then step.effects, step.last_effect = (step.effects or 0) + 1, args.key end
-  if not receipt then Journal.put(task, args.step, name, {idempotent = args.idempotent}) end
+  if not receipt then
+    step.effects, step.last_effect = (step.effects or 0) + 1, args.key
+    Journal.put(task, args.step, name, {idempotent = args.idempotent})
+  end
   Events.emit(task, 'effect.started', 'step', args.step, 'key', args.key)
   return {found = 'nothing', generation = step.generation}
 end)

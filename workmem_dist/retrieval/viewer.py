@@ -1,0 +1,141 @@
+"""The one place through which a step sees the memory, but for its own `get` and `inputs`.
+
+A viewer lasts for one call. Whatever the call may show is loaded through it, which gives a redo its own view of the
+past. `show` then names what was really shown, and that counts as read at the version that was loaded.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from workmem_dist.store import reads
+from workmem_dist.store.schema.constants import NEVER
+from workmem_dist.store.schema.requests import Read
+from workmem_dist.store.schema.rows import FactRow, NoteRow, SpecRow, StepRow, TaskRow
+from workmem_dist.store.tasks import TaskStore
+from workmem_dist.transaction.staged_fact import StagedFact
+from workmem_dist.transaction.transaction import Transaction
+
+# Refs of these kinds name something of the step whose id follows.
+_OF_A_STEP = ("result", "error", "earlier", "input", "instruction")
+
+
+class StepOutcome(NamedTuple):
+    """`result` is in stored form. One that is `hidden` came after this redo, and has neither result nor error."""
+
+    status: str
+    result: str | None
+    error: str | None
+    row: StepRow
+    hidden: bool = False
+
+
+class Viewer:
+    """Without a transaction it is an operator's: it sees everything, and relies on nothing."""
+
+    def __init__(
+        self, task: TaskStore, step_id: str | None = None, spec: SpecRow | None = None, of: Transaction | None = None
+    ) -> None:
+        self.task = task
+        self.step_id = step_id
+        self.spec = spec or SpecRow()
+        self.attempt = of.grant.attempt if of else None
+        self.serial = of.grant.serial if of else 0  # Only a redo has one.
+        self.is_step = of is not None
+        self.staged: Mapping[str, StagedFact] = of.facts.changed if of else {}
+        self.staged_constraints: Mapping[str, bool] = of.constraints if of else {}
+        self._transaction = of
+        self._parents = frozenset(self.spec.parents)
+        self._facts: dict[str, FactRow] = {}
+        self._outcomes: dict[str, Read] = {}
+        self._notes: dict[str, Read] = {}
+
+    def version_of(self, ref: str) -> int | None:
+        kind, _, key = ref.partition(":")
+        return self._facts[key].version if kind == "fact" and key in self._facts else None
+
+    async def facts(self, rows: Mapping[str, FactRow]) -> Mapping[str, FactRow]:
+        """Give an empty row for a fact that was looked for and is not there."""
+        seen = await self._transaction.facts.as_seen(rows) if self._transaction else rows
+        self._facts |= seen
+        return seen
+
+    async def fact_json(self, key: str) -> str | None:
+        """Of a fact that was loaded, with this attempt's changes. None if it is not set."""
+        if self._transaction and (staged := self.staged.get(key)):
+            await self._transaction.facts.rebase(staged, self._facts[key])
+            return staged.value
+        return await self.task.facts.json(key, self._facts[key])
+
+    async def outcomes(
+        self, found: Mapping[str, tuple[StepRow, str | None]], *, asked: bool = False
+    ) -> dict[str, StepOutcome]:
+        """Takes rows and results as of one moment. A step that was sent back may see later ones that it `asked` for."""
+        outcomes = {}
+        for name, (row, result) in found.items():
+            if name not in self._parents and name != self.step_id:
+                self._outcomes[name] = reads.of_outcome(name, row)
+            if self._is_later(name, row.serial or row.changed) and not (asked and await self._was_sent_back()):
+                outcomes[name] = StepOutcome("after this step", None, None, row, hidden=True)
+                continue
+            if row.has_withdrawn_result and name in self._parents and self.spec.when != "succeeded":
+                result = (await self.task.steps.replaced_results(name, row))[-1]
+            outcomes[name] = StepOutcome(row.status, result, row.error, row)
+        return outcomes
+
+    async def outcomes_of(self, ids: Sequence[str], *, asked: bool = False) -> dict[str, StepOutcome]:
+        return await self.outcomes(await self.task.steps.with_results(ids), asked=asked)
+
+    async def notes(self, found: Mapping[int, NoteRow], authors: Mapping[str, StepRow] = {}) -> dict[int, NoteRow]:
+        """Leaves out those from before their step's correction. `authors` has any rows that are at hand."""
+        if not self._transaction:
+            return dict(found)
+        missing = {note.step for note in found.values() if note.step} - authors.keys()
+        rows, kept = {**authors, **await self.task.steps.get(missing)}, {}
+        for number, note in found.items():
+            if note.step and note.kind != "feedback":
+                author, is_own = rows[note.step], note.step == self.step_id
+                if not is_own:
+                    self._notes[str(number)] = reads.of_notes(note.step, author)
+                if number <= author.notes_from or (
+                    not is_own and self._is_later(note.step, author.serial or author.changed or NEVER)
+                ):
+                    continue
+            kept[number] = note
+        return kept
+
+    def show(self, refs: Iterable[str]) -> None:
+        """A ref that turned out to name nothing was shown too."""
+        if not self._transaction:
+            return
+        facts = self._transaction.facts
+        for ref in refs:
+            kind, _, name = ref.partition(":")
+            if kind == "fact" and name in self._facts:
+                facts.show(name, self._facts[name])
+            elif (
+                read := self._outcomes.get(name)
+                if kind in _OF_A_STEP
+                else kind in ("note", "args") and self._notes.get(name)
+            ):
+                facts.read_set.add(read)
+
+    def show_fact_names(self, state: TaskRow) -> None:
+        """Call this for anything that would have shown a fact if it had been there. `state` is from before."""
+        self._rely_on(reads.of_fact_names(state))
+
+    def show_constraints(self, state: TaskRow) -> None:
+        self._rely_on(reads.of_constraints(state))
+
+    def show_digests(self, state: TaskRow) -> None:
+        self._rely_on(reads.of_digests(state))
+
+    def _rely_on(self, read: Read) -> None:
+        if self._transaction:
+            self._transaction.facts.read_set.add(read)
+
+    def _is_later(self, step_id: str, place: int) -> bool:
+        return 0 < self.serial <= place and step_id not in self._parents
+
+    async def _was_sent_back(self) -> bool:
+        row = await self.task.steps.one(str(self.step_id))
+        return bool(row and row.keeps_notes)

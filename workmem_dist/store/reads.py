@@ -1,0 +1,27 @@
+"""What a step can rely on beside a fact's value. Each has a key that no fact can have."""
+
+from workmem_dist.store.schema.constants import CONSTRAINTS, DIGESTS, FACT_NAMES, NOTES, RESULT
+from workmem_dist.store.schema.requests import Read
+from workmem_dist.store.schema.rows import StepRow, TaskRow
+
+
+def of_outcome(step_id: str, step: StepRow) -> Read:
+    """Its result, its error or its definition."""
+    return Read(RESULT + step_id, 0, step.changed)
+
+
+def of_notes(step_id: str, step: StepRow) -> Read:
+    return Read(NOTES + step_id, 0, step.changed)
+
+
+def of_fact_names(state: TaskRow) -> Read:
+    """That there are no other facts."""
+    return Read(FACT_NAMES, 0, state.clock)
+
+
+def of_constraints(state: TaskRow) -> Read:
+    return Read(CONSTRAINTS, 0, state.clock)
+
+
+def of_digests(state: TaskRow) -> Read:
+    return Read(DIGESTS, 0, state.clock)
