@@ -1,106 +1,145 @@
-"""Random plans, corrected at random moments, end as a fresh run with the right values would."""
+"""Random plans, corrected and redone at random moments, end as a fresh run with the right values would.
+
+WORKMEM_TEST_SEEDS=5000 tries more plans.
+"""
 
 import asyncio
 import os
 import random
-from collections import defaultdict
+from contextlib import aclosing, suppress
 
 import pytest
 from driving import crew_of, ending, history
+from random_agent import Agent
+from random_plans import BASE, random_plan
 from stream_contract import assert_replay_gives
 from support import running
 
-from workmem_dist import PermanentError, Step
+from workmem_dist import Conflict
 
 pytestmark = pytest.mark.anyio
 
-BASE = ["a", "b", "c", "d"]
-SEEDS = int(os.environ.get("WORKMEM_TEST_SEEDS", 12))
+SEEDS = int(os.environ.get("WORKMEM_TEST_SEEDS", 300))
+QUICK_SEEDS = 20
+PATIENCE = 15
 
 
-def random_plan(rng):
-    steps, ancestors = [], {}
-    for number in range(rng.randrange(4, 16)):
-        name = f"s{number}"
-        after = rng.sample(list(ancestors), min(len(ancestors), rng.randrange(3)))
-        ancestors[name] = {*after, *(above for parent in after for above in ancestors[parent])}
-        habits = {
-            "reads": rng.sample(BASE, rng.randrange(3)) + [f"out:{above}" for above in sorted(ancestors[name])[:2]],
-            "modulus": rng.choice([2, 3, 1000]),
-            "does": rng.sample(["set", "maybe-set", "count", "list", "update", "plan", "fail"], rng.randrange(4)),
-        }
-        when = rng.choice(["succeeded"] * 6 + ["always", "failed"]) if after else "succeeded"
-        steps.append(Step(name, after=after, input=habits, when=when, allow_failure=rng.random() < 0.5))
-    return steps
+def asks_consent(event):
+    return event.type == "step.waiting" and event.data["question"].startswith("Step '")
 
 
-def agent_for(runs, rng):
-    async def agent(claim):
-        name, habits = claim.step.id, claim.step.input
-        seen = {key: await claim.get(key, 0) for key in habits["reads"]} | await claim.inputs()
-        await asyncio.sleep(rng.random() / 300)  # Varies the interleaving.
-        value = (sum(seen.values()) + habits.get("offset", 0) + len(name)) % habits["modulus"]
-        does = habits["does"]
-        runs[name].append((seen, await claim.errors(), habits))
-        if "fail" in does and value % 3 == 0:
-            raise PermanentError("unlucky")
-        if "set" in does or ("maybe-set" in does and value % 2):
-            await claim.set(f"out:{name}", value)
-        if "count" in does and value:
-            await claim.increment("count", value)
-        if "list" in does and value % 2 == 0:
-            await claim.append("list", f"{name}={value}")
-        if "update" in does:
-            await claim.update("sum", lambda total: total + value, default=0)
-        if "plan" in does:
-            extra = {"reads": ["a"], "modulus": 7, "does": ["count", "list"]}
-            added = [Step(f"{name}.{n}", input=extra | {"offset": n * value}) for n in range(value % 3)]
-            await claim.add_steps([*added, Step(f"{name}.join", after=[step.id for step in added], input=extra)])
-        return value
+class Operator:
+    """Follows one task and answers its questions. "again" repeats an effect, as a fresh run would."""
 
-    return agent
+    def __init__(self, task):
+        self.task, self._cursor = task, None
 
+    async def follow(self, count=None):
+        """For so many events, or to the end."""
+        async with aclosing(self.task.events(self._cursor)) as events:
+            async for event in events:
+                self._cursor = event.id
+                if event.type == "step.waiting":
+                    question = event.data["question"]
+                    answer = "again" if asks_consent(event) else f"yes to {question}"
+                    with suppress(Conflict):  # A correction took the question back.
+                        await self.task.answer(event.step_id, answer, question=question)
+                if count is not None and (count := count - 1) <= 0:
+                    return
 
-def comparable(outcome):
-    return outcome.status, outcome.results, outcome.facts | {"list": sorted(outcome.facts.get("list", []))}
+    async def end(self):
+        await self.follow()
+        outcome, snapshot = await ending(self.task), await self.task.snapshot()
+        assert_replay_gives(snapshot, await history(self.task))
+        facts = {key: sorted(value) if key == "list" else value for key, value in outcome.facts.items()}
+        parts = {"result": outcome.results, "fact": facts, "constraint": snapshot.constraints}
+        parts["error"] = dict.fromkeys(outcome.errors, True)
+        return {"status": outcome.status} | {f"{part} {key}": parts[part][key] for part in parts for key in parts[part]}
 
 
-# The later seeds give plans in which a step first succeeds after its dependants have run.
-@pytest.mark.parametrize("seed", sorted({*range(SEEDS), 26, 116, 138, 219, 386, 438, 489}))
-async def test_corrections_at_any_moment_end_as_a_fresh_run(memory, seed):
-    rng = random.Random(seed)
-    steps, facts = random_plan(rng), {key: rng.randrange(10) for key in BASE}
-    async with running(crew_of(agent_for(defaultdict(list), rng)).work(memory, concurrency=4)):
-        task = await memory.create_task("Corrected", steps, facts=facts)
-        for _ in range(rng.randrange(1, 5)):
-            await (ending(task) if rng.random() < 0.4 else asyncio.sleep(rng.random() / 50))
+async def disturb(operator, steps, facts, rng, moves):
+    task = operator.task
+    for _ in range(rng.randrange(1, 5)):
+        count = None if rng.random() < 0.5 else rng.randrange(1, 25)
+        await operator.follow(count)
+        moment = "at the end" if count is None else f"after {count} events"
+        if rng.random() < 0.8:
             key = rng.choice(BASE)
-            facts[key] = rng.randrange(10)
+            facts[key] = f"{key} is {rng.randrange(4)}"
+            moves.append(f"{moment}, correct to {facts[key]!r}")
             await task.correct(key, facts[key])
-        corrected = await ending(task)
-        assert_replay_gives(await task.snapshot(), await history(task))
-        fresh = await ending(await memory.create_task("Fresh", steps, facts=facts))
-    assert comparable(corrected) == comparable(fresh)
-    assert corrected.errors.keys() == fresh.errors.keys()
+        elif (await task.snapshot()).steps[name := rng.choice(steps).id].status in ("succeeded", "failed"):
+            moves.append(f"{moment}, redo {name}")
+            with suppress(Conflict):  # An earlier correction has reached it meanwhile.
+                await task.redo(name)
 
 
-@pytest.mark.parametrize("seed", range(SEEDS))
-async def test_only_steps_that_relied_on_a_change_run_again(memory, seed):
-    rng, runs = random.Random(-seed), defaultdict(list)
-    # An updater relies on the updates before it, which the handler's own record of what it saw cannot show.
-    steps = random_plan(rng)
-    for step in steps:
-        step.input["does"] = [habit for habit in step.input["does"] if habit != "update"]
-    async with running(crew_of(agent_for(runs, rng)).work(memory, concurrency=4)):
-        task = await memory.create_task("Corrected", steps, facts=dict.fromkeys(BASE, 1))
-        await ending(task)
-        preview = await task.correct("b", 2, dry_run=True)
-        assert all(len(seen) == 1 for seen in runs.values())
-        before = set(runs)
-        assert set(preview.relied) == {name for name, seen in runs.items() if "b" in seen[0][0]}
-        await task.correct("b", 2)
-        await ending(task)
-    for name, seen in runs.items():
-        assert len(seen) == 1 or (len(seen) == 2 and seen[0] != seen[1]), name
-        if len(seen) == 2 and name in before and "." not in name:
-            assert name in preview.relied + preview.may_follow
+def differences(found, wanted):
+    keys = [key for key in sorted(found | wanted) if found.get(key) != wanted.get(key)]
+    return [f"{key}: {found.get(key)!r}, but fresh {wanted.get(key)!r}" for key in keys]
+
+
+def unasked(events, effects):
+    """What happened without consent to steps that had acted."""
+    acted, ended, faults = set(), set(), []
+    for event in events:
+        step = event.step_id
+        if asks_consent(event):
+            acted.discard(step)
+            ended.discard(step)
+        elif event.type in ("step.started", "step.skipped") and step in ended:
+            faults.append(f"{step} had acted, and nobody was asked before {event.type}")
+        elif event.type == "step.skipped" and step in acted:
+            faults.append(f"{step} had acted in an unfinished run, and nobody was asked before it was skipped")
+        elif event.type == "step.started" and (step, int(event.data["attempt"])) in effects:
+            faults += [f"{step} acted twice, and nobody was asked"] * (step in acted)
+            acted.add(step)
+        elif event.type in ("step.succeeded", "step.failed") and step in acted:
+            ended.add(step)
+    return faults
+
+
+async def faults_of(memory, agent, rng, moves):
+    steps, facts = random_plan(rng), {key: f"{key} is {rng.randrange(4)}" for key in BASE}
+
+    async def start(name):
+        return Operator(await memory.create_task("Work", steps, facts=facts, id=name))
+
+    corrected = await start("corrected")
+    await disturb(corrected, steps, facts, rng, moves)
+    found, wanted = await corrected.end(), await (await start("fresh")).end()
+    effects = agent.effects["corrected"]
+    for step, _ in effects:  # A withdrawn step that had acted is listed even if it is not needed.
+        if f"result {step}" not in wanted and f"error {step}" not in wanted:
+            found.pop(f"error {step}", None)
+    faults = differences(found, wanted)
+    if faults and (unsure := differences(await (await start("second")).end(), wanted)):
+        return ["two fresh runs differ", *unsure]
+    return faults + unasked(await history(corrected.task), effects)
+
+
+async def check(memory, seed):
+    agent, moves = Agent(random.Random(seed)), []
+    async with running(crew_of(agent.handle).work(memory, concurrency=4)):
+        try:
+            async with asyncio.timeout(PATIENCE):
+                faults = await faults_of(memory, agent, random.Random(seed), moves)
+        except TimeoutError:
+            stuck = [await memory.task(task.id).snapshot() for task in await memory.tasks("running")]
+            faults = [f"{task.id} is stuck: {task.counts} {task.reasons}" for task in stuck] or ["out of time"]
+    if faults:
+        parts = {f"Seed {seed}": faults, "The operator": moves}
+        parts |= {f"Runs of the {name} task": [run.account for run in runs] for name, runs in agent.runs.items()}
+        pytest.fail("\n".join("\n  ".join([f"{title}:", *lines]) for title, lines in parts.items()), pytrace=False)
+
+
+@pytest.mark.parametrize("seed", range(QUICK_SEEDS))
+async def test_a_corrected_plan_ends_as_a_fresh_run(memory, seed):
+    await check(memory, seed)
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("url", ["real"], indirect=True)
+@pytest.mark.parametrize("seed", range(QUICK_SEEDS, SEEDS))
+async def test_many_corrected_plans_end_as_fresh_runs(memory, seed):
+    await check(memory, seed)

@@ -1,0 +1,124 @@
+"""The agent that carries out a random plan, and keeps an account of what each run saw and did."""
+
+import asyncio
+import re
+import zlib
+from collections import defaultdict
+from typing import NamedTuple
+
+from random_plans import acts, added_by, describe
+
+from workmem_dist import NotFound, PermanentError
+
+ROOM = 50_000
+
+
+class Run(NamedTuple):
+    step: str
+    seen: dict
+    account: str
+
+
+async def text_by(claim, way, label):
+    """All that one way of reading shows, of which the step takes only the label's values."""
+    name = label[1:] if label[0] == "r" else label
+    ref = f"result:{name}" if label[0] == "r" else f"fact:{name}"
+    match way:
+        case "get":
+            return f"{label} {await claim.get(label)}"
+        case "result":
+            return await claim.result(name)
+        case "read":
+            return f"{label} {(await claim.read(ref)).text}"
+        case "facts" | "plan" | "index":
+            return (await claim.read(way, budget=ROOM)).text
+        case "search":
+            return " ".join(hit.text for hit in await claim.search(label))
+        case "found_note":
+            return " ".join(
+                [(await claim.read(hit.ref)).text for hit in await claim.search(label) if label in hit.text]
+            )
+        case "get_fact":
+            return f"{label} {await claim.call_tool('get_fact', {'key': label})}"
+        case "read_tool":
+            return await claim.call_tool("read", {"ref": ref})
+        case "search_tool":
+            return await claim.call_tool("search", {"query": label})
+    options = {"context": {}, "pin": {"pin": [name]}, "query": {"query": label}}[way]
+    return (await claim.context(ROOM, **options)).text
+
+
+async def take(claim, way, label):
+    try:
+        text = await text_by(claim, way, label)
+    except NotFound:
+        return []
+    pattern = r"\btally[ :=]+(\d+)" if label == "tally" else rf"\b{label} is (\d+)"
+    return sorted(set(map(int, re.findall(pattern, text))))
+
+
+async def look(claim):
+    seen = {f"{way}({label})": await take(claim, way, label) for way, label in claim.step.input["reads"]}
+    inputs, errors = await claim.inputs(), await claim.errors()
+    # A step that acted and was withdrawn still shows to those that clear up after it, unlike in a fresh run.
+    clears_up = claim.step.when != "succeeded"
+    for parent in sorted({*inputs, *errors}):
+        if not (clears_up and acts(parent)):
+            seen[parent] = "error" if parent in errors else inputs[parent]
+    return seen
+
+
+async def write(claim, does, value):
+    name = claim.step.id
+    if "set" in does and value % 3:
+        await claim.set(f"f{name}", f"f{name} is {value}")
+    if "count" in does and value:
+        await claim.increment("count", value)
+    if "list" in does and value % 2 == 0:
+        await claim.append("list", f"{name}={value}")
+    if "update" in does:
+        await claim.update("sum", lambda total: total + value, default=0)
+    if "note" in does and value % 4:
+        await claim.note(f"n{name} is {value}")
+    if "constrain" in does and value % 4:
+        await claim.constrain(f"c{name} is {value // 2}", met=bool(value % 2))
+    if "slot" in does and value % 3:
+        await (claim.set("slot", f"slot is {value}") if value % 3 == 1 else claim.unset("slot"))
+    if "tally" in does and value % 3:
+        await claim.increment("tally", value)
+    if "trail" in does and value % 3:
+        await claim.append("trail", f"trail is {value}")
+
+
+class Agent:
+    """`runs` and `effects` are by task. An effect is a step and the attempt that acted."""
+
+    def __init__(self, rng):
+        self.runs, self.effects, self._rng = defaultdict(list), defaultdict(list), rng
+
+    async def handle(self, claim):
+        name, script = claim.step.id, claim.step.input
+        does, seen = script["does"], await look(claim)
+        await asyncio.sleep(self._rng.choice([0, 0, 0.002]))  # Varies the interleaving.
+        value = (zlib.crc32(repr(seen).encode()) + script["offset"]) % script["modulus"]
+        fails = "fail" in does and value % 3 == 0
+        added, before = added_by(claim.step, value) if "plan" in does else ([], [])
+        account = f"{describe(claim.step)}: saw {seen} -> {value}" + " FAILS" * fails
+        account += f" adds {[step.id for step in added]} before {before}" * ("plan" in does)
+        self.runs[claim.task_id].append(Run(name, seen, account))
+
+        async def act(key):
+            self.effects[claim.task_id].append((name, claim.attempt))
+            return value
+
+        result = f"r{name} is {value}"
+        if "ask" in does and value % 2:
+            result += f", told {await claim.ask(f'Is {value} right?')}"
+        if "act" in does and value % 5:
+            result += f", paid {await claim.once('pay', act, idempotent=script['offset'] % 2)}"
+        await write(claim, does, value)
+        if added:
+            await claim.add_steps(added, before=before)
+        if fails:
+            raise PermanentError("unlucky")
+        return result
