@@ -19,11 +19,14 @@ class Breach(NamedTuple):
 
 
 def check(evidence: Evidence, journal: list[Entry]) -> list[Breach]:
+    if evidence.plan.damage:
+        return list(_damaged(evidence))
     breaches = [*_fencing(evidence, journal), *_repeats(evidence), *_contexts(journal), *_effects(evidence, journal)]
+    breaches += [*_consent(evidence, journal), *_undamaged(evidence)]
     if evidence.stuck:
         return [*breaches, Breach("stuck", evidence.stuck)]
     expected = expect(evidence.plan)
-    return [*breaches, *_ending(evidence, expected), *_writes(evidence, expected)]
+    return [*breaches, *_ending(evidence, expected), *_writes(evidence, expected), *_shown(evidence, journal)]
 
 
 def _differ(promise: str, what: str, found: Any, wanted: Any) -> Iterator[Breach]:
@@ -102,6 +105,45 @@ def _effects(evidence: Evidence, journal: list[Entry]) -> Iterator[Breach]:
             yield from _differ("once", f"the receipt of {step}", [result["receipt"]], acts.get(step, [])[:1])
 
 
+def _consent(evidence: Evidence, journal: list[Entry]) -> Iterator[Breach]:
+    """Once a step has succeeded with a receipt, only an answer lets it be run again or withdrawn."""
+    acted = {entry.step for entry in journal if entry.kind == "returned" and "receipt" in entry.data["result"]}
+    standing: set[str | None] = set()
+    for event in evidence.events:
+        if event.type == "step.succeeded" and event.step in acted:
+            standing.add(event.step)
+        elif event.type == "step.answered":
+            standing.discard(event.step)
+        elif event.type in ("step.started", "step.skipped", "step.failed") and event.step in standing:
+            standing.remove(event.step)
+            yield Breach("12", f"{event.step} had acted, and nobody was asked before {event.type}")
+
+
+def _shown(evidence: Evidence, journal: list[Entry]) -> Iterator[Breach]:
+    """What a step took from a context, a page or a hit counts as read."""
+    stubs = sorted(result["stub"] for result in evidence.results.values() if "stub" in result)
+    yield from _differ("11", "stubs", stubs, list(range(1, len(stubs) + 1)))
+    yield from _differ("11", "the last stub", evidence.facts.get("stub"), plans.worded("stub", len(stubs)))
+    facts = evidence.plan.facts | dict(evidence.plan.corrections)
+    standing = {result["run"] for result in evidence.results.values()}
+    for entry in journal:
+        if entry.kind == "shown" and entry.run in standing:
+            yield from _differ(
+                "11", f"what {entry.step} stands on", entry.data, {key: facts[key] for key in entry.data}
+            )
+
+
+def _damaged(evidence: Evidence) -> Iterator[Breach]:
+    if f"{evidence.plan.id!r} has failed for good" not in evidence.failure:
+        yield Breach("16", f"after {evidence.plan.damage} it did not fail by name: {evidence.failure or 'no error'}")
+
+
+def _undamaged(evidence: Evidence) -> Iterator[Breach]:
+    for event in evidence.events:
+        if event.type == "task.failed" and event.data.get("detail"):
+            yield Breach("16", f"it failed for good, though it was not damaged: {event.data['detail']}")
+
+
 def _ending(evidence: Evidence, expected: Expected) -> Iterator[Breach]:
     values = {step: result["value"] for step, result in evidence.results.items()}
     yield from _differ("2", "results", values, expected.values)
@@ -126,7 +168,7 @@ def _writes(evidence: Evidence, expected: Expected) -> Iterator[Breach]:
         }
 
     facts, plan = evidence.facts, evidence.plan
-    base = plan.facts | dict(plan.corrections)
+    base = {key: plans.worded(key, number) for key, number in (plan.facts | dict(plan.corrections)).items()}
     kept = {f"kept:{step}": result["run"] for step, result in having("promote").items()}
     assigned = {f"out:{step}": result["run"] for step, result in having("set").items()} | kept | base
     yield from _differ("2", "facts", {key: facts[key] for key in facts if ":" in key or key in base}, assigned)

@@ -66,6 +66,19 @@ class Deployment:
                 await _start(sentinel)
             await until("the Sentinels to meet", self._can_fail_over)
 
+    async def damage(self, namespace: str, task_id: str, command: str, name: str) -> None:
+        """Deletes a key of a task, or with SET gives it the wrong type."""
+
+        async def is_done() -> bool:
+            for index in await self.primary.ask("KEYS", f"workmem:{namespace}:{{*}}:tasks"):
+                if handle := await self.primary.ask("HGET", index, task_id):
+                    key = f"{index.removesuffix('tasks')}task:{handle}:{name}"
+                    await self.primary.ask(command, key, *["garbage"] * (command == "SET"))
+                    return True
+            return False
+
+        await until(f"task {task_id} to be damaged", is_done)
+
     async def restart(self) -> None:
         self.primary.kill()
         await self._start_node(self._leader)

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from chaos import journal, plans
+from chaos.deployment import Deployment
 from chaos.evidence import Event, Evidence
-from chaos.handlers import step_of
+from chaos.handlers import NAMESPACE, step_of
 from workmem_dist import Conflict, Memory, NotFound, Outcome, Task, TaskFailed, Unavailable
 
 T = TypeVar("T")
@@ -38,15 +39,13 @@ class Driver:
         self._memory, self._folder, self._patience, self._actions = memory, folder, patience, actions
 
     async def run(self, plan: plans.Plan) -> Evidence:
-        create = partial(self._memory.create_task, plans.GOAL, [step_of(spec) for spec in plan.specs], id=plan.id)
-        task = await insist(partial(create, facts=plan.facts, constraints=[plans.CONSTRAINT], scope=plan.id))
-        evidence = Evidence(plan)
+        task, evidence = await self._create(plan), Evidence(plan)
         await self._write_facts(task, evidence)
         try:
             for key, value in plan.corrections:
                 if value % 2:  # The others meet the task while it runs.
                     await self._ending(task)
-                await insist(partial(task.correct, key, value))
+                await insist(partial(task.correct, key, plans.worded(key, value)))
                 self._actions["corrections"] += 1
             outcome, evidence.raised = await self._ending(task)
         except TimeoutError as error:
@@ -59,6 +58,32 @@ class Driver:
         with suppress(NotFound):
             await insist(task.delete)
         return evidence
+
+    async def ruin(self, plan: plans.Plan, deployment: Deployment) -> Evidence:
+        """Damages a task while workers are on it. It is kept open, so that only the damage can end it."""
+        assert plan.damage
+        task, evidence = await self._create(plan), Evidence(plan)
+        deadline = time.monotonic() + self._patience
+        while not evidence.failure and time.monotonic() < deadline:
+            await deployment.damage(NAMESPACE, task.id, *plan.damage)  # Each time, as a failover can undo it.
+            try:
+                with suppress(TimeoutError, Unavailable):
+                    await task.wait(timeout=1)
+                with suppress(Unavailable):
+                    await task.context(plans.CONTEXT_BUDGET)  # A key of the wrong type is found by its next use.
+            except TaskFailed as failure:
+                evidence.failure = str(failure)
+        self._actions["tasks damaged"] += 1
+        with suppress(NotFound):
+            await insist(task.delete)
+        return evidence
+
+    async def _create(self, plan: plans.Plan) -> Task:
+        facts = {key: plans.worded(key, number) for key, number in (plan.facts | {"stub": 0}).items()}
+        create = partial(self._memory.create_task, plans.GOAL, [step_of(spec) for spec in plan.specs], id=plan.id)
+        return await insist(
+            partial(create, facts=facts, constraints=[plans.CONSTRAINT], scope=plan.id, keep_open=bool(plan.damage))
+        )
 
     async def _write_facts(self, task: Task, evidence: Evidence) -> None:
         """Nobody else writes these two facts, so each reply is known in advance."""

@@ -14,12 +14,16 @@ class Event(Struct, array_like=True):
 
 
 class Evidence(Struct):
-    """`totals` and `versions` are the replies to the driver's own writes, with None for an unknown outcome."""
+    """`totals` and `versions` are the replies to the driver's own writes, with None for an unknown outcome.
+
+    `failure` is what a call on a damaged task raised.
+    """
 
     plan: Plan
     stuck: str | None = None
     status: str = ""
     raised: bool = False
+    failure: str = ""
     results: dict[str, Any] = {}
     facts: dict[str, Any] = {}
     errors: dict[str, str] = {}

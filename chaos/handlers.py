@@ -4,6 +4,7 @@ import asyncio
 import logging
 import multiprocessing
 import os
+import re
 import secrets
 import threading
 from contextlib import suppress
@@ -49,8 +50,12 @@ async def handle(claim: Claim, folder: Path) -> dict[str, Any]:
 
     if claim.attempt > 1:
         await _outlast_freeze(folder)
-    inputs = await claim.inputs()
-    seen = [await claim.get(key) for key in spec.reads] + [result["value"] for result in inputs.values()]
+    given = await claim.inputs()
+    inputs = {parent: result for parent, result in given.items() if plans.takes_result(spec, "receipt" in result)}
+    facts = {key: await _number(claim, spec.way, key) for key in spec.reads}
+    if facts and spec.way != "get":
+        log("shown", **facts)
+    seen = [*facts.values()] + [result["value"] for result in inputs.values()]
     value = plans.value_of(spec, seen)
     result: dict[str, Any] = {"value": value, "run": run}
     if "count" in spec.does:
@@ -78,8 +83,24 @@ async def handle(claim: Claim, folder: Path) -> dict[str, Any]:
     if "ticket" in spec.does:
         result["ticket"] = await claim.get("ticket", 0) + 1
         await claim.set("ticket", result["ticket"])
+    if "stub" in spec.does:
+        result["stub"] = await _number(claim, spec.way, "stub") + 1
+        await claim.set("stub", plans.worded("stub", result["stub"]))
     log("returned", result=result, inputs={parent: given["run"] for parent, given in inputs.items()})
     return result
+
+
+async def _number(claim: Claim, way: str, key: str) -> int:
+    """The number in a fact, as this way of reading shows it."""
+    if way == "context":
+        text = (await claim.context(plans.CONTEXT_BUDGET, pin=[key])).text
+    elif way == "read":
+        text = (await claim.read(f"fact:{key}")).text
+    elif way == "search":
+        text = " ".join(hit.text for hit in await claim.search(key))
+    else:
+        text = await claim.get(key)
+    return int(re.findall(rf"{key} is (\d+)", text)[0])
 
 
 async def _outlast_freeze(folder: Path) -> None:

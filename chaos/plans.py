@@ -5,7 +5,8 @@ import random
 from msgspec import Struct
 
 GOAL, CONSTRAINT, INSTRUCTION = "Add up the ledger", "Count nothing twice", "Work out your share"
-BASE_FACTS = ("a", "b", "c", "d", "e", "f")
+BASE_FACTS = ("alpha", "beta", "gamma", "delta", "kappa", "omega")
+WAYS = {"get": 12, "context": 1, "read": 2, "search": 1}
 CONTEXT_BUDGET = 300
 HABITS = {
     "set": 0.2,
@@ -14,6 +15,7 @@ HABITS = {
     "list": 0.2,
     "update": 0.05,
     "ticket": 0.03,
+    "stub": 0.02,
     "note": 0.05,
     "context": 0.005,
     "once": 0.03,
@@ -24,6 +26,8 @@ HABITS = {
 
 
 class Spec(Struct, omit_defaults=True):
+    """`way` is how it takes the facts in `reads`, and the last stub."""
+
     id: str
     offset: int
     reads: list[str] = []
@@ -31,25 +35,32 @@ class Spec(Struct, omit_defaults=True):
     after: list[str] = []
     when: str = "succeeded"
     allow_failure: bool = False
+    way: str = "get"
 
 
 class Plan(Struct):
+    """`damage` is a command, and the name of the task's key that it is to ruin."""
+
     id: str
     specs: list[Spec]
     facts: dict[str, int]
     corrections: list[tuple[str, int]]
+    damage: tuple[str, str] | None = None
 
 
 def random_plan(task_id: str, rng: random.Random) -> Plan:
     specs: list[Spec] = []
     for number in range(rng.randrange(20, 140)):
         after = [spec.id for spec in rng.sample(specs, min(number, rng.choice([0, 0, 1, 1, 2])))]
+        does = [habit for habit, chance in HABITS.items() if rng.random() < chance]
+        (way,) = rng.choices(list(WAYS), [0, 1, 1, 1] if "stub" in does else list(WAYS.values()))
         specs.append(
             Spec(
                 id=f"s{number}",
                 offset=rng.randrange(1000),
                 reads=[rng.choice(BASE_FACTS)] if rng.random() < 0.2 else [],
-                does=[habit for habit, chance in HABITS.items() if rng.random() < chance],
+                does=does,
+                way=way,
                 after=after,
                 when=rng.choices(["succeeded", "always", "failed"], [94, 5, 1])[0] if after else "succeeded",
                 allow_failure=rng.random() < 0.3,
@@ -57,6 +68,20 @@ def random_plan(task_id: str, rng: random.Random) -> Plan:
         )
     corrections = [(rng.choice(BASE_FACTS), rng.randrange(100)) for _ in range(rng.choice([0, 0, 1, 2]))]
     return Plan(task_id, specs, {key: rng.randrange(100) for key in BASE_FACTS}, corrections)
+
+
+def random_damage(rng: random.Random) -> tuple[str, str]:
+    return rng.choice(["DEL", "SET"]), rng.choice(["steps", "specs", "facts"])
+
+
+def worded(key: str, number: int) -> str:
+    """A value that a search for its key finds."""
+    return f"{key} is {number}"
+
+
+def takes_result(spec: Spec, has_acted: bool) -> bool:
+    """A step that clears up is still given the result of one that acted and was withdrawn, unlike in a fresh run."""
+    return spec.when == "succeeded" or not has_acted
 
 
 def value_of(spec: Spec, seen: list[int]) -> int:
@@ -71,5 +96,5 @@ def added_by(spec: Spec, value: int) -> list[Spec]:
     """They depend on the value, so a correction keeps, changes or withdraws them."""
     if "plan" not in spec.does:
         return []
-    parts = [Spec(f"{spec.id}.{n}", n * value, ["a"], ["count", "list"]) for n in range(value % 3)]
+    parts = [Spec(f"{spec.id}.{n}", n * value, ["alpha"], ["count", "list"] + ["once"] * n) for n in range(value % 3)]
     return [*parts, Spec(f"{spec.id}.join", 0, does=["count"], after=[part.id for part in parts])]

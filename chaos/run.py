@@ -18,13 +18,14 @@ from chaos.driver import Driver, collect, insist
 from chaos.evidence import Evidence
 from chaos.faults import Faults
 from chaos.handlers import NAMESPACE, count_tokens, step_of
-from chaos.plans import GOAL, Spec, random_plan
+from chaos.plans import GOAL, Spec, random_damage, random_plan
 from chaos.roster import Roster
 from rig.fleet import Fleet
-from workmem_dist import Memory, WorkmemError, connect
+from workmem_dist import Memory, TaskFailed, WorkmemError, connect
 
 TASKS_AT_ONCE = 24
 FLEETING_TASKS = 5
+TASKS_TO_A_DAMAGED_ONE = 40
 COUNTED_EVENTS = {"step.started": "attempts", "step.lost": "leases lost", "step.conflicted": "conflicts"}
 
 
@@ -43,11 +44,16 @@ async def run(folder: Path, replicated: bool, seed: int, steps: int, faults: int
 
     async def drive(driver: Driver) -> None:
         while (tally.work["steps"] < steps or tally.faults.total() < faults) and not tally.breaches:
-            task_id = f"t{next(numbers)}"
+            number = next(numbers)
+            task_id = f"t{number}"
+            rng = random.Random(f"{seed} {folder.name} {task_id}")
+            plan = random_plan(task_id, rng)
+            plan.damage = random_damage(rng) if number % TASKS_TO_A_DAMAGED_ONE == 1 else None
             try:
-                evidence = await driver.run(random_plan(task_id, random.Random(f"{seed} {folder.name} {task_id}")))
+                evidence = await (driver.ruin(plan, deployment) if plan.damage else driver.run(plan))
             except WorkmemError as error:
-                tally.breaches.append((task_id, Breach("10", f"a call raised {error!r}")))
+                promise = "16" if isinstance(error, TaskFailed) else "10"
+                tally.breaches.append((task_id, Breach(promise, f"a call raised {error!r}")))
                 return
             (folder / f"{task_id}.evidence").write_bytes(msgspec.json.encode(evidence))
             tally.work.update(tasks=1, steps=len(evidence.results))

@@ -4,18 +4,19 @@ WORKMEM_TEST_SEEDS=5000 tries more plans.
 """
 
 import asyncio
+import json
 import os
 import random
 from contextlib import aclosing, suppress
 
 import pytest
-from driving import crew_of, ending, history
-from random_agent import Agent
-from random_plans import BASE, random_plan
+from driving import claimed, crew_of, ending, history
+from random_agent import Agent, take, write
+from random_plans import BASE, WAYS, random_plan
 from stream_contract import assert_replay_gives
 from support import running
 
-from workmem_dist import Conflict
+from workmem_dist import Conflict, Step
 
 pytestmark = pytest.mark.anyio
 
@@ -25,7 +26,7 @@ PATIENCE = 15
 
 
 def asks_consent(event):
-    return event.type == "step.waiting" and event.data["question"].startswith("Step '")
+    return event.type == "step.waiting" and json.loads(event.data["detail"]).startswith("Step '")
 
 
 class Operator:
@@ -40,7 +41,7 @@ class Operator:
             async for event in events:
                 self._cursor = event.id
                 if event.type == "step.waiting":
-                    question = event.data["question"]
+                    question = json.loads(event.data["detail"])
                     answer = "again" if asks_consent(event) else f"yes to {question}"
                     with suppress(Conflict):  # A correction took the question back.
                         await self.task.answer(event.step_id, answer, question=question)
@@ -96,7 +97,7 @@ def unasked(events, effects):
             acted.add(step)
         elif event.type in ("step.succeeded", "step.failed") and step in acted:
             ended.add(step)
-    return faults
+    return list(dict.fromkeys(faults))
 
 
 async def faults_of(memory, agent, rng, moves):
@@ -143,3 +144,18 @@ async def test_a_corrected_plan_ends_as_a_fresh_run(memory, seed):
 @pytest.mark.parametrize("seed", range(QUICK_SEEDS, SEEDS))
 async def test_many_corrected_plans_end_as_fresh_runs(memory, seed):
     await check(memory, seed)
+
+
+async def test_every_way_of_reading_finds_its_value(memory):
+    """A way that found nothing would agree with a fresh run, and prove nothing."""
+    await memory.create_task("Work", [Step("s0"), Step("s1", after="s0"), Step("s2", after="s1")])
+    writer = await claimed(memory)
+    await write(writer, ["set", "note", "slot", "tally", "trail"], 7)
+    await write(writer, ["constrain"], 14)
+    await writer.complete("rs0 is 7")
+    await (await claimed(memory)).complete()
+    reader = await claimed(memory)
+    for kind, ways in WAYS.items():
+        for way in ways:
+            assert await take(reader, way, f"{kind}s0" if len(kind) == 1 else kind) == [7], (kind, way)
+    await reader.complete()

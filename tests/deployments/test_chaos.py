@@ -34,7 +34,7 @@ def test_a_short_run_breaks_no_promise(tmp_path, topology, fault):
     assert run.returncode == 0, run.stdout + run.stderr
     steps, faults = re.search(r"(\d+) steps and (\d+) faults", run.stdout.replace(",", "")).groups()
     assert int(steps) >= 500 and int(faults) >= 50
-    assert fault in run.stdout and "drop reply" in run.stdout
+    assert fault in run.stdout and "drop reply" in run.stdout and "tasks damaged" in run.stdout
     assert not servers_in(tmp_path)
 
 
