@@ -22,7 +22,7 @@ pytestmark = pytest.mark.anyio
 
 SEEDS = int(os.environ.get("WORKMEM_TEST_SEEDS", 300))
 QUICK_SEEDS = 20
-PATIENCE = 15
+PATIENCE = 45
 
 
 def asks_consent(event):
@@ -134,15 +134,15 @@ async def check(memory, seed):
         pytest.fail("\n".join("\n  ".join([f"{title}:", *lines]) for title, lines in parts.items()), pytrace=False)
 
 
-@pytest.mark.parametrize("seed", range(QUICK_SEEDS))
+def cases():
+    """fakeredis runs the scripts slowly, so it gets only a few plans."""
+    for seed in range(SEEDS):
+        yield pytest.param("real", seed, marks=[pytest.mark.heavy] * (seed >= QUICK_SEEDS))
+    yield from (pytest.param("fake", seed, marks=pytest.mark.heavy) for seed in range(3))
+
+
+@pytest.mark.parametrize(("url", "seed"), list(cases()), indirect=["url"])
 async def test_a_corrected_plan_ends_as_a_fresh_run(memory, seed):
-    await check(memory, seed)
-
-
-@pytest.mark.heavy
-@pytest.mark.parametrize("url", ["real"], indirect=True)
-@pytest.mark.parametrize("seed", range(QUICK_SEEDS, SEEDS))
-async def test_many_corrected_plans_end_as_fresh_runs(memory, seed):
     await check(memory, seed)
 
 
