@@ -70,7 +70,8 @@ services:
   worker:
     <<: *crew
     command: [workmem, worker, "examples.crew.invoices:crew", --no-coordinator]
-    stop_grace_period: 15s
+    # The worker's --grace of 25 s, and time to hand back what is left.
+    stop_grace_period: 35s
     restart: unless-stopped
 
   dashboard:

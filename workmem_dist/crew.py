@@ -18,7 +18,7 @@ from workmem_dist.coordinator.coordinator import Coordinator
 from workmem_dist.diagnostics.stalls import raise_when_stalled
 from workmem_dist.errors import InvalidPlan, InvalidValue
 from workmem_dist.longterm.protocol import LongTermSetting
-from workmem_dist.model.names import check_count, check_name, check_names
+from workmem_dist.model.names import check_count, check_name, check_names, milliseconds
 from workmem_dist.model.plan import Step, check_plan, listed
 from workmem_dist.model.records import Outcome
 from workmem_dist.runtime.concurrency import first_of
@@ -26,7 +26,7 @@ from workmem_dist.runtime.heartbeats import new_holder_id
 from workmem_dist.store.advance import Claimant
 from workmem_dist.store.tasks import TaskStore
 from workmem_dist.worker.handlers import as_handler
-from workmem_dist.worker.worker import Worker
+from workmem_dist.worker.worker import DEFAULT_GRACE, Worker
 
 T = TypeVar("T")
 Agent = TypeVar("Agent", bound=Callable[..., Any])
@@ -108,11 +108,12 @@ class Crew:
         lease: float = 10,
         coordinate: bool = True,
         stop: asyncio.Event | None = None,
-        grace: float = 5,
+        grace: float = DEFAULT_GRACE,
     ) -> None:
         """Runs steps until cancelled, or until `stop` is set, which first gives running steps `grace` seconds.
 
-        Either way, unfinished steps are handed back at no cost to their retries.
+        Cancelling gives that time only to effects under way. Either way no new effect begins, and unfinished steps
+        are handed back at no cost to their retries.
         """
         served = self.roles if roles is None else check_names(roles, "role")
         if unknown := [role for role in served if role not in self._agents]:
@@ -121,6 +122,7 @@ class Crew:
             raise InvalidValue("there is no role to work on: register an agent with @crew.agent")
         claimant = Claimant(new_holder_id(), served, check_lease(lease), isolates=True)
         slots = check_count(concurrency, "concurrency", 1)
+        grace = milliseconds(grace, "grace") / 1000
         # In a task of its own, where an anyio scope cannot cancel the lifespan's clean-up again.
         await services_of(memory).run_until_closed(
             self._work(memory, claimant, slots, coordinate, stop or asyncio.Event(), grace)

@@ -74,3 +74,10 @@ class MissingExtra(ImportError):
 
     def __init__(self, what: str, extra: str, cause: ImportError) -> None:
         super().__init__(f'{what} needs `pip install "workmem-dist[{extra}]"`: {cause}', name=cause.name)
+
+
+def causes(error: BaseException) -> list[BaseException]:
+    """The error itself, or each one in a group, however deep."""
+    if isinstance(error, BaseExceptionGroup):
+        return [cause for member in error.exceptions for cause in causes(member)]
+    return [error]

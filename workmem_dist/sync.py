@@ -3,15 +3,14 @@
 import functools
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, contextmanager
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack, contextmanager
 from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, cast
-
-from anyio.from_thread import start_blocking_portal
 
 from workmem_dist.client import claim, connecting, memory, session, task, view
 from workmem_dist.longterm.protocol import LongTermSetting
 from workmem_dist.model.plan import Step
 from workmem_dist.runtime.concurrency import in_thread
+from workmem_dist.runtime.portals import ThreadPortal
 
 __all__ = ["Claim", "Memory", "Session", "Task", "connect"]
 
@@ -215,5 +214,8 @@ def connect(
 ) -> Iterator[Memory]:
     """Opens a namespace. The defaults come from WORKMEM_URL, WORKMEM_NAMESPACE and WORKMEM_LONG_TERM."""
     opening = connecting.connect(url, namespace=namespace, long_term=long_term, tokenizer=tokenizer)
-    with start_blocking_portal() as portal, portal.wrap_async_context_manager(opening) as opened:
-        yield Memory(opened, portal)
+    portal, stack = ThreadPortal(), AsyncExitStack()
+    try:
+        yield Memory(portal.call(lambda: stack.enter_async_context(opening)), portal)
+    finally:
+        portal.close(stack.aclose)

@@ -40,7 +40,7 @@ async def test_ending_the_task_cancels_its_handler(memory, fleet, action):
 async def test_five_workers_in_a_row_ended_by_sigterm_cost_no_retry(memory, fleet):
     task = await memory.create_task("Persist", [Step("s", role="hang", input=5, retries=0)])
     for count in range(1, 6):
-        worker = await fleet.start()
+        worker = await fleet.start("--grace", 0.5 if count == 1 else 60)
         await worker.says("hanging")
         worker.signal(signal.SIGTERM)
         # The first waits out its grace. The others are hurried by more signals, which go on through their clean-up.

@@ -12,7 +12,9 @@ from workmem_dist.cli.options import Concurrency, Namespace, Url, with_memory
 from workmem_dist.cli.signals import until_signal
 from workmem_dist.cli.terminal import say
 from workmem_dist.client.memory import check_lease
+from workmem_dist.model.names import milliseconds
 from workmem_dist.model.plan import listed
+from workmem_dist.worker.worker import DEFAULT_GRACE
 
 
 def worker(
@@ -20,6 +22,7 @@ def worker(
     role: Annotated[list[str] | None, Option(metavar="ROLE", help="Take only this role. May be repeated.")] = None,
     concurrency: Concurrency = 16,
     lease: Annotated[float, Option(metavar="SECONDS", help="How long a dead worker keeps its steps.")] = 10,
+    grace: Annotated[float, Option(metavar="SECONDS", help="How long steps may go on after SIGTERM.")] = DEFAULT_GRACE,
     no_coordinator: Annotated[bool, Option("--no-coordinator", help="Leave coordinating to others.")] = False,
     url: Url = None,
     namespace: Namespace = None,
@@ -33,11 +36,18 @@ def worker(
     if unknown := [name for name in roles if name not in crew.roles]:
         raise InvalidValue(f"{target} has no agent for {listed(unknown)} (its roles are {listed(crew.roles)})")
     check_lease(lease)
+    milliseconds(grace, "grace")
 
     async def work(memory: Memory, stop: asyncio.Event) -> None:
         say(f"worker for {', '.join(roles)} on {memory.label}, namespace {memory.namespace}")
         await crew.work(
-            memory, roles=roles, concurrency=concurrency, lease=lease, coordinate=not no_coordinator, stop=stop
+            memory,
+            roles=roles,
+            concurrency=concurrency,
+            lease=lease,
+            coordinate=not no_coordinator,
+            stop=stop,
+            grace=grace,
         )
 
     stop = asyncio.Event()

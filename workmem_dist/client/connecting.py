@@ -1,5 +1,6 @@
 """`connect`, and the other ways in which the command line opens a namespace."""
 
+import asyncio
 import os
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
@@ -13,6 +14,7 @@ from workmem_dist.longterm.protocol import LongTermSetting, MigratingStore
 from workmem_dist.model.names import check_namespace
 from workmem_dist.runtime.concurrency import shielded
 from workmem_dist.runtime.endings import Endings
+from workmem_dist.runtime.forked_loops import renew_after_fork
 from workmem_dist.runtime.heartbeats import Heartbeats
 from workmem_dist.runtime.log_context import log
 from workmem_dist.runtime.services import Services
@@ -71,6 +73,7 @@ async def _opened(
     name = check_namespace(os.environ.get("WORKMEM_NAMESPACE") or "default" if namespace is None else namespace)
     long_term = (long_term or os.environ.get("WORKMEM_LONG_TERM") or None) if bound else None
     server = Server(parse_address(url))
+    renew_after_fork(asyncio.get_running_loop())
     async with AsyncExitStack() as stack:
         stack.push_async_callback(shielded, server.close)
         await server.open()

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import anyio
 
 from workmem_dist.client.claim import Claim
+from workmem_dist.model.forks import after_fork
 from workmem_dist.runtime import tracing
 from workmem_dist.runtime.claimer import Claimer
 from workmem_dist.runtime.concurrency import CLEANUP_SECONDS, first_failure, first_of, in_background, wait_for
@@ -41,6 +42,10 @@ class SingleClaims:
 
     def __init__(self, services: Services) -> None:
         self._services = services
+        self._begin()
+        after_fork(self, SingleClaims._begin)  # A child is another holder, and hands back none of its parent's steps.
+
+    def _begin(self) -> None:
         self._id = new_holder_id()
         self._roles: set[str] = set()
         self._serials = itertools.count(1)

@@ -10,6 +10,7 @@ from contextlib import suppress
 from functools import cache
 
 from workmem_dist.errors import InvalidValue
+from workmem_dist.model.forks import after_fork
 
 DEFAULT_ENCODING = "o200k_base"
 LOAD_SECONDS = 5
@@ -79,6 +80,10 @@ def _start_loading(name: str) -> Future[Counter]:
 
     threading.Thread(target=load, name="workmem-tokenizer", daemon=True).start()
     return loading
+
+
+# The thread that was loading does not run in a forked child.
+after_fork(_start_loading, lambda loader: loader.cache_clear())
 
 
 def _count(encode: Callable[[str], list[int]], text: str) -> int:

@@ -14,6 +14,7 @@ from psycopg.pq import TransactionStatus
 from workmem_dist.errors import InvalidValue, Unavailable
 from workmem_dist.longterm.postgres_migration import migrate_some
 from workmem_dist.longterm.postgres_schema import Db
+from workmem_dist.model.forks import after_fork, leave_alone
 
 TIMEOUT_SECONDS = 30
 _CONNECTIONS = 4
@@ -59,6 +60,11 @@ class Database:
         self._idle: list[Db] = []
         self._turns = anyio.Semaphore(_CONNECTIONS)
         self._has_tables = False
+        after_fork(self, Database._forget_connections)
+
+    def _forget_connections(self) -> None:
+        leave_alone(self._idle)
+        self._idle, self._turns = [], anyio.Semaphore(_CONNECTIONS)
 
     @asynccontextmanager
     async def transaction(self, *, read_only: bool = False) -> AsyncIterator[Db]:

@@ -18,16 +18,26 @@ _YAML_LINE = re.compile(r"^(?:[\w-]++:|[ \t-]++\S)", re.MULTILINE)
 _YAML_ID = re.compile(r"""^[ \t]*+(?:- ++\{? *+["']?)?id["']?:|^(?:steps|tasks): *+\[""", re.MULTILINE | re.IGNORECASE)
 _CREWAI_KEY = re.compile(r"^[ \t]++expected_output[ \t]*+:", re.MULTILINE)
 _STARTS_AS_YAML = re.compile(r"(?:\s*+(?:#|---).*+)*+\s*+[\w\"'-]++[ \t]*+:")
+_TAG = r"(?:think|thinking|thoughts?|reasoning|reflection|analysis|scratchpad|draft|examples?)"
+_ASIDE = re.compile(rf"\s*+<({_TAG})>", re.IGNORECASE)
+_ASIDE_TAG = re.compile(rf"<(/?){_TAG}>", re.IGNORECASE)
+# Some models' prompts hold the opening tag. At the start of a line, the closing one cannot be part of a step's text.
+_END_OF_THOUGHT = re.compile(r"^</think(?:ing)?>", re.MULTILINE | re.IGNORECASE)
+_OTHER_PLAN = re.compile(
+    r"""\b(?:steps|tasks)["']?[ \t]*+:\s*+\[\s*+\{|\[\s*+\{[^{}]*?\bid["']?[ \t]*+:|^(?:[ \t]*+- ++\{?|[ \t]++)id:""",
+    re.MULTILINE | re.IGNORECASE,
+)
+_CALLED_A_DRAFT = re.compile(
+    r"(?:(?<!the )\b(?:example|draft)(?: plan| format| output| reply)?|\bfor instance|\be\.g)[\s*:.,)]*+\Z",
+    re.IGNORECASE,
+)
 
 
 def read_reply(text: str) -> Node:
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     if _CREWAI_KEY.search(text) and _STARTS_AS_YAML.match(text) and not _YAML_ID.search(text):
         return read_yaml(text)
-    if text.lstrip().startswith("<think>"):
-        if "</think>" not in text:
-            raise InvalidPlan("the reply ends inside <think>, before any plan")
-        text = _part(text, text.index("</think>") + len("</think>"))
+    text = _after_reasoning(text)
     blocks = [(fence, end) for fence, end in _fenced(text) if _PLAN_KEY.search(text, fence.end(), end or len(text))]
     # An indented fence after the start of a YAML plan is part of some step's text.
     if not blocks or (blocks[0][0][1] and _YAML_ID.search(text, 0, blocks[0][0].start())):
@@ -35,12 +45,39 @@ def read_reply(text: str) -> Node:
     if len(blocks) > 1:
         raise _two_plans(text, blocks[0][0].start(), blocks[1][0].start())
     fence, end = blocks[0]
+    _check_is_final(text, fence.start(), end)
     language, body = fence[3].lower(), _part(text, fence.end(), end)
     if language.startswith("json") or (not language and body.lstrip().startswith(("[", "{"))):
         return read_json(body if end else body.rstrip().rstrip("`"))
     if end is None:  # Unlike JSON, YAML that was cut off is still valid.
         raise InvalidPlan(f"the code block on line {_line(text, fence.start())} never ends; was the reply cut off?")
     return read_yaml(body)
+
+
+def _after_reasoning(text: str) -> str:
+    start = 0
+    if not _ASIDE.match(text) and (closing := _END_OF_THOUGHT.search(text)):
+        earlier = _ASIDE_TAG.search(text, 0, closing.start())
+        # A block that opens after a plan is an afterthought, and must not hide that plan.
+        if not earlier or not _PLAN_KEY.search(text, 0, earlier.start()):
+            start = closing.end()
+    while opening := _ASIDE.match(text, start):
+        if not (closing := re.compile(f"</{opening[1]}>", re.IGNORECASE).search(text, opening.end())):
+            raise InvalidPlan(f"the reply ends inside <{opening[1]}>, before any plan")
+        start = closing.end()
+    return _part(text, start)
+
+
+def _check_is_final(text: str, start: int, end: int | None) -> None:
+    """Refuses the plan found there if the words around it leave doubt that it is the answer."""
+    end = len(text) if end is None else end
+    if other := _OTHER_PLAN.search(text, 0, start) or _OTHER_PLAN.search(text, end):
+        raise _two_plans(text, *sorted([start, other.start()]))
+    before, after = _ASIDE_TAG.findall(text, 0, start), _ASIDE_TAG.findall(text, end)
+    if before[-1:] == [""] or after[:1] == ["/"] or _CALLED_A_DRAFT.search(text[:start].rstrip()[-80:]):
+        raise InvalidPlan(
+            f"the plan on line {_line(text, start)} seems to be a draft or an example; give the final plan alone"
+        )
 
 
 def _fenced(text: str) -> Iterator[tuple[re.Match[str], int | None]]:
@@ -62,6 +99,7 @@ def _unfenced(text: str) -> Node:
         last = max((found.start() for found in _YAML_LINE.finditer(text)), default=len(text))
         closing_words = _PARAGRAPH.search(text, last)
         end = closing_words.start() if closing_words and not _PLAN_KEY.search(text, closing_words.start()) else None
+        _check_is_final(text, line.start(), end)
         return read_yaml(_part(text, line.start(), end))
     return _unfenced_json(text, start)
 
@@ -83,6 +121,7 @@ def _unfenced_json(text: str, start: int) -> Node:
             plans.append((start, end))
         start = opening.start() if (opening := _JSON_START.search(text, end)) else len(text)
     if plans:
+        _check_is_final(text, *plans[0])
         return read_json(_part(text, *plans[0]))
     if text.lstrip().startswith(("[", "{")):
         return read_json(text)

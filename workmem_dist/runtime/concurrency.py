@@ -84,13 +84,19 @@ async def in_thread(function: Callable[..., T], *args: Any) -> T:
         if future.set_running_or_notify_cancel():
             try:
                 future.set_result(function(*args))
-            except StopIteration as error:  # An asyncio future cannot hold this one.
-                future.set_exception(RuntimeError(f"StopIteration: {error}"))
+            except (StopIteration, GeneratorExit, KeyboardInterrupt) as error:  # Each means more to whoever awaits it.
+                future.set_exception(as_ordinary(error))
             except BaseException as error:
                 future.set_exception(error)
 
     threading.Thread(target=contextvars.copy_context().run, args=[run], name="workmem-agent", daemon=True).start()
     return await asyncio.wrap_future(future)
+
+
+def as_ordinary(error: BaseException) -> RuntimeError:
+    ordinary = RuntimeError(f"{type(error).__name__}: {error}".removesuffix(": "))
+    ordinary.__cause__ = error
+    return ordinary
 
 
 async def shielded(close: Callable[[], Awaitable[None]]) -> None:

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from workmem_dist.model.forks import after_fork
 from workmem_dist.runtime.concurrency import stop_tasks
 from workmem_dist.store.namespace import Namespace
 from workmem_dist.store.signals import listen_for_endings
@@ -12,6 +13,10 @@ from workmem_dist.store.signals import listen_for_endings
 class Endings:
     def __init__(self, namespace: Namespace) -> None:
         self._namespace = namespace
+        self._begin()
+        after_fork(self, Endings._begin)
+
+    def _begin(self) -> None:
         self._waiters: dict[str, set[asyncio.Event]] = {}
         self._listeners: list[asyncio.Task[None]] = []
 
@@ -27,7 +32,7 @@ class Endings:
         finally:
             waiters.remove(event)
             if not waiters:
-                del self._waiters[handle]
+                self._waiters.pop(handle, None)
 
     async def close(self) -> None:
         await stop_tasks(self._listeners)

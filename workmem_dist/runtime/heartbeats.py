@@ -10,6 +10,8 @@ import threading
 from collections.abc import Callable
 
 from workmem_dist.errors import WorkmemError
+from workmem_dist.model.forks import after_fork
+from workmem_dist.runtime.forked_loops import renew_after_fork
 from workmem_dist.store.namespace import Heartbeat, Namespace
 from workmem_dist.store.schema.keys import Partition
 from workmem_dist.store.schema.rows import Presence
@@ -31,10 +33,14 @@ class Heartbeats:
 
     def __init__(self, namespace: Namespace) -> None:
         self._namespace = namespace
+        self._begin()
+        after_fork(self, Heartbeats._begin)  # A child must not keep its parent's steps alive.
+
+    def _begin(self) -> None:
         self._holders: dict[str, tuple[int, Callable[[], Presence] | None]] = {}
         self._pause = LONGEST_PAUSE
         self._loop: asyncio.AbstractEventLoop | None = None
-        self._hurry = [asyncio.Event() for _ in namespace.keys.partitions]
+        self._hurry = [asyncio.Event() for _ in self._namespace.keys.partitions]
         self._closed = asyncio.Event()
 
     def keep(self, holder: str, lease: int, presence: Callable[[], Presence] | None = None) -> None:
@@ -42,6 +48,7 @@ class Heartbeats:
         self._holders[holder] = (lease, presence)
         if self._loop is None:
             self._loop = asyncio.new_event_loop()
+            renew_after_fork(self._loop)
             threading.Thread(target=self._run, args=[self._loop], name="workmem-leases", daemon=True).start()
         if presence or lease / 1000 / BEATS_A_LEASE < self._pause:
             for hurry in self._hurry:

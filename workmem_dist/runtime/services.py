@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 from workmem_dist.context.tokens import Tokenizer
 from workmem_dist.errors import InvalidValue
 from workmem_dist.longterm.protocol import LongTermStore
+from workmem_dist.model.forks import after_fork
 from workmem_dist.model.names import check_count, check_name, check_text
 from workmem_dist.model.records import Record
 from workmem_dist.runtime.concurrency import outlast
@@ -24,7 +25,7 @@ Scope = str | Sequence[str] | None
 MAX_RECALL = 1000
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Services:
     namespace: Namespace
     long_term: LongTermStore
@@ -36,6 +37,13 @@ class Services:
     _loops: WeakKeyDictionary[asyncio.Task[None], bool] = field(default_factory=WeakKeyDictionary)  # Cancelled yet?
     _task_stores: WeakValueDictionary[str, TaskStore] = field(default_factory=WeakValueDictionary)
     _update_locks: WeakValueDictionary[tuple[str, str], asyncio.Lock] = field(default_factory=WeakValueDictionary)
+
+    def __post_init__(self) -> None:
+        after_fork(self, Services._forget_work)
+
+    def _forget_work(self) -> None:
+        self._loops.clear()
+        self._update_locks.clear()
 
     def patient(self) -> "Services":
         """The same, with calls to Redis that outlast any outage."""
@@ -64,7 +72,7 @@ class Services:
     async def _stop(self, loops: list[asyncio.Task[None]]) -> None:
         """A loop is cancelled only once, as a second time would cut its clean-up short."""
         for task in loops:
-            if not self._loops[task]:
+            if not self._loops.get(task, True):
                 self._loops[task] = task.cancel()
         await outlast(loops)
 

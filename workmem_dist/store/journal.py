@@ -56,8 +56,8 @@ class Journals:
         """False if they do not fit, which pauses the task."""
         return (await self._io.write("reserve_tokens", by=by, key=key, tokens=tokens)).applied
 
-    async def settle_tokens(self, step_id: str, key: str, tokens: int) -> None:
-        await self._io.write("settle_tokens", step=step_id, key=key, tokens=tokens)
+    async def settle_tokens(self, step_id: str, key: str, tokens: int, final: bool) -> None:
+        await self._io.write("settle_tokens", step=step_id, key=key, tokens=tokens, final=final)
 
     async def _all_but_a_page(self, by: Credentials, reads: Sequence[Read]) -> Sequence[Read]:
         """Sends those reads ahead, and gives the rest."""

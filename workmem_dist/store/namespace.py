@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from workmem_dist.errors import Conflict, NotFound
+from workmem_dist.model.forks import after_fork
 from workmem_dist.store.schema.keys import CLUSTER_PARTITIONS, FORMAT, Keys, Partition, PartitionKey, TaskKeys
 from workmem_dist.store.schema.rows import Presence
 from workmem_dist.store.transport.server import Server
@@ -21,6 +22,10 @@ class Lane:
     """A series of numbered calls, one at a time. Redis keeps the reply to the latest."""
 
     def __init__(self) -> None:
+        self._begin()
+        after_fork(self, Lane._begin)  # Redis would take a child's call for a repeat of its sibling's.
+
+    def _begin(self) -> None:
         self.id = secrets.token_urlsafe(9)
         self.sequence = 0
 

@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, NoReturn
 
-from workmem_dist.errors import EffectUnknown, InvalidValue, NotFound, PermanentError, Retry
+from workmem_dist.errors import EffectUnknown, InvalidValue, NotFound, PermanentError, Retry, causes
 from workmem_dist.model.names import check_tokens
 from workmem_dist.model.values import decode, encode
 from workmem_dist.store.advance import Grant
@@ -45,6 +45,32 @@ class Journal:
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._under_way: set[asyncio.Event] = set()
         self._parking: tuple[Wait | None, str] | None = None
+        self._stopping = False
+        self._spending: dict[str, Spent] = {}
+
+    @property
+    def has_effects_under_way(self) -> bool:
+        return any(not work.is_set() for work in self._under_way)
+
+    @property
+    def has_unsettled_spend(self) -> bool:
+        return any(spent.actual is not None for spent in self._spending.values())
+
+    def begin_no_more_effects(self) -> None:
+        """Nobody knows how long an effect will take, so a stopping worker leaves each new one to another."""
+        self._stopping = True
+
+    async def effects_ended(self) -> None:
+        while unfinished := [work for work in self._under_way if not work.is_set()]:
+            await unfinished[0].wait()
+
+    async def settle_so_far(self) -> None:
+        """Charges what open `spend` blocks have reported, for a handler that may never leave them."""
+        for key, spent in list(self._spending.items()):
+            if spent.actual is not None:
+                self._spending.pop(key, None)
+                with suppress(InvalidValue):
+                    await self._settle(key, spent.actual, final=False)
 
     async def wait(self, wait: Wait, why: str) -> Any:
         """The value of the entry that `wait` names. Until there is one, this parks the step."""
@@ -65,6 +91,8 @@ class Journal:
             while not (stored := await self._recorded("effect", key)):
                 if self._parking and not _enclosing.get():
                     await self._park(*self._parking)
+                if self._stopping and not _enclosing.get():
+                    await self._park(None, "was handed back before an effect, as its worker is stopping")
                 with self._working():
                     reads = self._unpinned()
                     start = await self._task.journals.start_effect(self._by, key, idempotent, reads)
@@ -87,12 +115,19 @@ class Journal:
         spent, key = Spent(tokens), secrets.token_hex(6)
         if not await self._task.journals.reserve_tokens(self._by, key, tokens):
             await self._park(None, "was handed back, as its task has reached its spend limit")
+        self._spending[key] = spent
         try:
             yield spent
         finally:
-            if spent.actual not in (None, tokens):
-                with suppress(NotFound):
-                    await self._task.journals.settle_tokens(self._by.step, key, check_tokens(spent.actual, "actual"))
+            try:
+                if spent.actual is not None and (spent.actual != tokens or key not in self._spending):
+                    await self._settle(key, spent.actual, final=True)
+            finally:
+                self._spending.pop(key, None)
+
+    async def _settle(self, key: str, actual: int, *, final: bool) -> None:
+        with suppress(NotFound):
+            await self._task.journals.settle_tokens(self._by.step, key, check_tokens(actual, "actual"), final)
 
     async def _recorded(self, kind: EntryKind, key: str) -> str | None:
         if self._values is None:
@@ -104,8 +139,9 @@ class Journal:
         try:
             result = fn(idempotency_key)
             result = await result if inspect.isawaitable(result) else result
-        except (Retry, PermanentError):
-            await self._task.journals.finish_effect(self._by, key, None)
+        except (Retry, PermanentError, ExceptionGroup) as error:
+            if all(isinstance(cause, Retry | PermanentError) for cause in causes(error)):
+                await self._task.journals.finish_effect(self._by, key, None)
             raise
         encoded = encode(result, f"the result of effect {key!r}")
         stored, reads = await self._task.values.store(encoded, self._by), self._unpinned()
@@ -134,6 +170,5 @@ class Journal:
         self._parking = self._parking or (wait, why)
         for work in _enclosing.get():  # It cannot finish while it waits here.
             work.set()
-        while unfinished := [work for work in self._under_way if not work.is_set()]:
-            await unfinished[0].wait()
+        await self.effects_ended()
         await self._leave(*self._parking)

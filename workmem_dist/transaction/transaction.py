@@ -9,7 +9,16 @@ from typing import Any, NoReturn
 
 from msgspec.structs import replace
 
-from workmem_dist.errors import Conflict, EffectUnknown, InvalidValue, LeaseLost, NotFound, PermanentError, Retry
+from workmem_dist.errors import (
+    Conflict,
+    EffectUnknown,
+    InvalidValue,
+    LeaseLost,
+    NotFound,
+    PermanentError,
+    Retry,
+    causes,
+)
 from workmem_dist.model.bulky import Chunks, pack
 from workmem_dist.model.names import milliseconds
 from workmem_dist.model.plan import Step
@@ -93,11 +102,12 @@ class Transaction:
         self.check_open()
         report = self.grant.report("fail")
         report.error, report.jitter = _describe(error), random.uniform(0.5, 1)
-        report.permanent = isinstance(error, PermanentError | EffectUnknown)
-        if isinstance(error, Retry):
+        errors = causes(error) if isinstance(error, BaseException) else []
+        report.permanent = any(isinstance(each, PermanentError | EffectUnknown) for each in errors)
+        for after in (each.after for each in errors if isinstance(each, Retry)):
             try:
-                overdue = isinstance(error.after, int | float) and error.after < 0
-                report.delay = 0 if overdue else milliseconds(error.after, "after")
+                overdue = isinstance(after, int | float) and after < 0
+                report.delay = max(report.delay or 0, 0 if overdue else milliseconds(after, "after"))
             except InvalidValue as fault:  # Raising here would leave the step running, with no report.
                 report.error = _describe(f"{fault}, in {report.error}")
         self.error = report.error
@@ -165,6 +175,8 @@ class Transaction:
 
 
 def _describe(error: BaseException | str) -> str:
+    if isinstance(error, BaseExceptionGroup):
+        error = "; ".join(dict.fromkeys(map(_describe, causes(error))))
     try:
         text = error if isinstance(error, str) else f"{type(error).__name__}: {error}".removesuffix(": ")
     except Exception:  # Its __str__ is the user's code.

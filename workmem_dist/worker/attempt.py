@@ -2,19 +2,21 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from contextlib import suppress
 from typing import Any, Protocol
 
 from workmem_dist.client.claim import Claim
-from workmem_dist.errors import Conflict, LeaseLost, NotFound, Retry, TaskFailed
+from workmem_dist.errors import Conflict, LeaseLost, NotFound, Retry, TaskFailed, WorkmemError, causes
 from workmem_dist.runtime import tracing
 from workmem_dist.runtime.claimer import Claimer
 from workmem_dist.runtime.log_context import working_on
 from workmem_dist.runtime.services import Services
 from workmem_dist.store.advance import Grant
 from workmem_dist.store.schema.requests import Outcome, Report
+from workmem_dist.transaction.journal import Journal
 from workmem_dist.transaction.transaction import Transaction
+from workmem_dist.worker.exits import comes_from_outside
 
 Handler = Callable[[Claim], Awaitable[Any]]
 log = logging.getLogger("workmem_dist")
@@ -29,6 +31,9 @@ class Slots(Protocol):
     def occupy(self, attempt: "Attempt") -> None: ...
 
     def vacate(self, attempt: "Attempt") -> None: ...
+
+    def start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """Runs work that a shutdown waits for."""
 
 
 class Attempt:
@@ -67,9 +72,9 @@ class Attempt:
             self._handler_returned = True
             if not transaction.ended_by:
                 await transaction.complete(result)
-        except (KeyboardInterrupt, GeneratorExit):
-            raise
         except BaseException as error:
+            if comes_from_outside(error, self.task):
+                raise
             await self._report_failure(error)
         finally:
             self._stop_clock()
@@ -85,7 +90,9 @@ class Attempt:
         self._abandoned, self._transaction.ended_by = True, "abandoned"
         self._stop_clock()
         self._slots.vacate(self)
-        if report:
+        if self._transaction.journal.has_unsettled_spend:
+            self._slots.start(self._settle_and_send(self._transaction.journal, report))
+        elif report:
             self._outbox.send(report)
         self.task.cancel()
 
@@ -97,6 +104,31 @@ class Attempt:
     def hand_back(self) -> None:
         self.abandon(self.grant.report("release"))
 
+    def wind_down(self) -> None:
+        self._transaction.journal.begin_no_more_effects()
+
+    def hand_back_after_effects(self) -> list[asyncio.Task[None]]:
+        """Gives what to wait for, if effects are under way."""
+        journal = self._transaction.journal
+
+        async def afterwards() -> None:
+            await journal.effects_ended()
+            self.hand_back()
+
+        if journal.has_effects_under_way:
+            return [asyncio.create_task(afterwards())]
+        self.hand_back()
+        return []
+
+    async def _settle_and_send(self, journal: Journal, report: Report | None) -> None:
+        """In that order, so that the next attempt meets the spend limit."""
+        try:
+            with suppress(WorkmemError):
+                await journal.settle_so_far()
+        finally:
+            if report:
+                self._outbox.send(report)
+
     async def _report_failure(self, error: BaseException) -> None:
         self._stop_clock()
         self._handler_returned = True
@@ -106,10 +138,11 @@ class Attempt:
         if cancelled and self._claimer.is_cancelled:  # The event loop is closing, which is not the step's fault.
             self._outbox.send(self.grant.report("release"))
             return
-        if self._transaction.ended_by and isinstance(error, LeaseLost | Conflict | Parked | BaseExceptionGroup):
-            log.info("%s", error)
+        errors = causes(error)
+        if self._transaction.ended_by and any(isinstance(each, LeaseLost | Conflict | Parked) for each in errors):
+            log.info("%s", errors[0])
             return
-        trace = None if isinstance(error, Retry | LeaseLost) else error
+        trace = None if all(isinstance(each, Retry | LeaseLost) for each in errors) else error
         log.warning(f"{_WHO} failed", *self._who, exc_info=trace)
         with suppress(LeaseLost, NotFound, TaskFailed):
             await self._transaction.fail(error)

@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -9,27 +10,14 @@ from workmem_dist import sync
 from workmem_dist.client.claim import Claim
 from workmem_dist.errors import PermanentError
 from workmem_dist.runtime.concurrency import in_thread
+from workmem_dist.runtime.portals import LoopPortal
 from workmem_dist.worker.attempt import Handler
-
-
-class _LoopPortal:
-    """Unlike anyio's portal it needs no scope, so a thread that outlives its worker holds nothing up."""
-
-    def __init__(self) -> None:
-        self._loop = asyncio.get_running_loop()
-
-    def call(self, function: Callable[[], Any], /) -> Any:
-        async def run() -> Any:
-            result = function()
-            return await result if inspect.isawaitable(result) else result
-
-        return asyncio.run_coroutine_threadsafe(run(), self._loop).result()
 
 
 def as_handler(agent: Callable[..., Any]) -> Handler:
     if inspect.iscoroutinefunction(agent) or inspect.iscoroutinefunction(type(agent).__call__):
         return agent
-    portal = _LoopPortal()
+    portal = LoopPortal(asyncio.get_running_loop(), threading.current_thread())
 
     async def handle(claim: Claim) -> Any:
         result = await in_thread(agent, sync.Claim(claim, portal))

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict, deque
-from collections.abc import Mapping
+from collections.abc import Coroutine, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -24,10 +24,12 @@ from workmem_dist.store.advance import Claimant, Grant
 from workmem_dist.store.schema.keys import task_id_of
 from workmem_dist.store.schema.rows import Presence, StepRow
 from workmem_dist.worker.attempt import Attempt, Handler
+from workmem_dist.worker.exits import contain_exits
 
 VERIFY_SECONDS = 3
 LAPSE_SECONDS = 0.5  # A partition that does not answer must not keep slots from the others.
 GIVE_WAY_SECONDS = 0.25
+DEFAULT_GRACE = 25  # With the clean-up, within the 30 s that Kubernetes allows by default.
 
 
 class Worker:
@@ -49,6 +51,7 @@ class Worker:
         self._doubt = asyncio.Event()
 
     async def run(self, stop: asyncio.Event, grace: float) -> None:
+        contain_exits()
         self._services.heartbeats.keep(self._claimant.holder, self._claimant.lease, self._presence)
         self._claimer.waits = True
         self._claimer.call_everywhere()
@@ -59,7 +62,7 @@ class Worker:
             try:
                 await first_of(first_failure([*loops, *watchers]), self._wind_down(stop, grace))
             finally:
-                await outlast([shutdown := asyncio.create_task(self._shut_down())])
+                await outlast([shutdown := asyncio.create_task(self._shut_down(0 if stop.is_set() else grace))])
                 shutdown.result()
 
     def room(self) -> int:
@@ -79,11 +82,15 @@ class Worker:
             else:
                 self._alone = grant.alone
                 attempt = Attempt(self._services, grant, self._claimer, self)
-                attempt.task = asyncio.create_task(attempt.run(self._handlers, self._deps, self._claimant.lease))
-                attempt.task.add_done_callback(self._tasks.discard)
-                self._tasks.add(attempt.task)
+                attempt.task = self.start(attempt.run(self._handlers, self._deps, self._claimant.lease))
                 self._running.add(attempt)
             self._held.popleft()
+
+    def start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        task.add_done_callback(self._tasks.discard)
+        self._tasks.add(task)
+        return task
 
     def occupy(self, attempt: Attempt) -> None:
         self._running.add(attempt)
@@ -152,6 +159,8 @@ class Worker:
     def _stop_claiming(self) -> None:
         self._stopping, self._claimer.waits = True, False
         self.take([])
+        for attempt in self._running:
+            attempt.wind_down()
 
     async def _wind_down(self, stop: asyncio.Event, grace: float) -> None:
         await stop.wait()
@@ -159,8 +168,15 @@ class Worker:
         if self._tasks:
             await asyncio.wait(self._tasks, timeout=grace)
 
-    async def _shut_down(self) -> None:
+    async def _shut_down(self, grace: float) -> None:
+        """Only effects under way get the `grace`."""
         try:
+            self._stop_claiming()
+            if effects := [task for attempt in list(self._running) for task in attempt.hand_back_after_effects()]:
+                try:
+                    await asyncio.wait(effects, timeout=grace)
+                finally:
+                    await stop_tasks(effects)
             with anyio.move_on_after(2 * CLEANUP_SECONDS):
                 await self._leave()
         finally:
@@ -170,7 +186,6 @@ class Worker:
 
     async def _leave(self) -> None:
         """Hands back every step, delivers the reports, and leaves the roster."""
-        self._stop_claiming()
         for attempt in list(self._running):
             attempt.hand_back()
         self._claimer.call_everywhere()

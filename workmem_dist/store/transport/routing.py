@@ -10,6 +10,7 @@ from redis import exceptions
 from redis.asyncio.connection import AbstractConnection
 from redis.crc import key_slot
 
+from workmem_dist.model.forks import after_fork
 from workmem_dist.store.transport.address import Address, Endpoint
 
 ASK_SECONDS = 2
@@ -36,6 +37,10 @@ class Routes:
         self.slots: Slots = []
         self._primary: Endpoint | None = None
         self._good_until = 0.0 if address.sentinels else float("inf")
+        self._unlock()
+        after_fork(self, Routes._unlock)
+
+    def _unlock(self) -> None:
         self._finding = asyncio.Lock()
 
     @property

@@ -15,6 +15,7 @@ from redis import exceptions
 from redis.asyncio.connection import AbstractConnection
 
 from workmem_dist.errors import Unavailable, WorkmemError
+from workmem_dist.model.forks import after_fork, leave_alone
 from workmem_dist.store import scripts
 from workmem_dist.store.transport.address import Address, Endpoint
 from workmem_dist.store.transport.replication import Replication, Unreplicated
@@ -64,6 +65,8 @@ class Server:
         self._nodes: defaultdict[Endpoint | None, _Node] = defaultdict(_Node)
         self._closed = asyncio.Event()
         self.is_patient = False
+        self._is_copy = False
+        after_fork(self, Server._forget_connections)
 
     @property
     def clustered(self) -> bool:
@@ -73,6 +76,7 @@ class Server:
         """A view of this server whose calls outlast any outage, for work that must not be thrown away."""
         view = copy.copy(self)
         view.is_patient = True
+        after_fork(view, Server._forget_connections)
         return view
 
     def for_another_loop(self, reply_seconds: float) -> "Server":
@@ -181,6 +185,8 @@ class Server:
     async def _send(self, endpoint: Endpoint | None, request: _Request, repeated: bool = False) -> Any:
         if self._closed.is_set():
             raise WorkmemError("this memory is closed: use it inside its `connect` block")
+        if self._is_copy:
+            raise WorkmemError(f"{self.address.label} lives in the process that opened it: use Redis across a fork")
         idle, (key, command, script, writes, blocks, _) = self._nodes[endpoint].idle, request
         connection = idle.pop() if idle else self.address.dial(endpoint)
         try:
@@ -205,6 +211,11 @@ class Server:
         else:
             idle.append(connection)
         return reply
+
+    def _forget_connections(self) -> None:
+        leave_alone(*self._nodes.values())
+        self._nodes.clear()
+        self._is_copy = self.address.in_process
 
     async def _drop_idle(self, endpoint: Endpoint | None) -> None:
         idle = self._nodes[endpoint].idle
