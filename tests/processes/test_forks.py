@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import pytest
+from postgres_server import shared_postgres_url
 
 PRELUDE = """
 import asyncio, os, sys
@@ -75,9 +76,9 @@ def run(program, *arguments):
 
 
 @pytest.mark.parametrize("program", [SYNC, ASYNC], ids=["sync", "async"])
-@pytest.mark.parametrize("long_term", ["redis", "sqlite:///records.db"])
-def test_children_use_their_parents_memory_at_once(url, namespace, program, long_term):
-    run(program, url, namespace, long_term)
+@pytest.mark.parametrize("long_term", ["redis", "sqlite:///records.db", "postgres"])
+def test_children_use_their_parents_memory_at_once(request, url, namespace, program, long_term):
+    run(program, url, namespace, shared_postgres_url(request.config) if long_term == "postgres" else long_term)
 
 
 def test_a_memory_in_the_process_refuses_a_child():

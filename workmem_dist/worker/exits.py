@@ -1,9 +1,8 @@
 """Keeps what ends a handler, or a task that it started, from ending the worker."""
 
 import asyncio
+import dis
 import signal
-import threading
-import traceback
 from collections.abc import Coroutine
 from typing import Any
 
@@ -22,11 +21,16 @@ def comes_from_outside(error: BaseException, task: asyncio.Task[Any] | None) -> 
     """Whether Ctrl-C was pressed or the task's coroutine is being closed, as opposed to its code raising the same."""
     if isinstance(error, GeneratorExit):
         return task is None or asyncio.current_task(task.get_loop()) is not task
-    if not isinstance(error, KeyboardInterrupt) or threading.current_thread() is not threading.main_thread():
+    if not isinstance(error, KeyboardInterrupt):
         return False
-    *_, (raiser, _) = traceback.walk_tb(error.__traceback__)
-    by_asyncio = raiser.f_globals.get("__name__") == "asyncio.runners"
-    return by_asyncio or signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    trace = error.__traceback__
+    while trace and trace.tb_next:
+        trace = trace.tb_next
+    # Python's own signal handler has no frame and no `raise`. Any other, such as asyncio's, is the last frame.
+    if not trace or dis.opname[trace.tb_frame.f_code.co_code[trace.tb_lasti]] != "RAISE_VARARGS":
+        return True
+    handler = signal.getsignal(signal.SIGINT)
+    return trace.tb_frame.f_code is getattr(getattr(handler, "func", handler), "__code__", None)
 
 
 class _Factory:
