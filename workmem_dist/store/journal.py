@@ -62,8 +62,8 @@ class Journals:
         """False if they do not fit, which pauses the task."""
         return (await self._io.write("reserve_tokens", by=by, key=key, tokens=tokens)).applied
 
-    async def settle_tokens(self, step_id: str, key: str, tokens: int) -> None:
-        await self._io.write("settle_tokens", step=step_id, key=key, tokens=tokens)
+    async def settle_tokens(self, step_id: str, key: str, tokens: int, final: bool) -> None:
+        await self._io.write("settle_tokens", step=step_id, key=key, tokens=tokens, final=final)
 
 
 async def pin_all_but_a_page(io: TaskIO, by: Credentials, reads: Sequence[Read], what: str) -> Sequence[Read]:
