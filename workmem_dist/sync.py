@@ -182,6 +182,7 @@ class Session(_Facade[session.Session]):
 
     add = _blocking(session.Session.add)
     history = _blocking(session.Session.history)
+    delete = _blocking(session.Session.delete)
 
 
 class Memory(_Facade[memory.Memory]):
@@ -198,6 +199,7 @@ class Memory(_Facade[memory.Memory]):
     session = _blocking_handle(memory.Memory.session, Session)
     remember = _blocking(memory.Memory.remember)
     forget = _blocking(memory.Memory.forget)
+    erase = _blocking(memory.Memory.erase)
     export_records = _iterating(memory.Memory.export_records)
     import_records = _blocking(memory.Memory.import_records)
     switch_long_term = _blocking(memory.Memory.switch_long_term)

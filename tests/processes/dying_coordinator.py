@@ -50,7 +50,7 @@ if __name__ == "__main__":
         case "between batches":
             die_at(store, "add", call=2)
         case "after the add":
-            die_at(SessionStore, "add_once")
+            die_at(SessionStore, "conclude")
         case "before the final write":
             die_at(TaskStore, "promoted")
         case "after the final write":

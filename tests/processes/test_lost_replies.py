@@ -292,6 +292,20 @@ async def turns_are_added(memory):
     assert [turn.text for turn in await session.history()] == ["two", "three"]
 
 
+@loses("change_session", "drop_traces", "erase_events")
+async def a_scope_is_erased_and_a_session_deleted(memory):
+    for scope in ("gone", "kept"):
+        await memory.session(scope, scope=scope).add("user", scope)
+        await started(memory, id=scope, scope=scope)
+    await memory.session("kept").delete()
+    await memory.session("kept", scope="kept").add("user", "anew")
+    await memory.erase(scope="gone")
+    assert [turn.text for id in ("gone", "kept") for turn in await memory.session(id).history()] == ["anew"]
+    assert {event.task_id async for event in memory.events("0-0", follow=False)} == {"kept", ""}
+    assert await announced(memory, "scope.erased", "stream.gap") == [1, 0]
+    await memory.erase(scope="kept")
+
+
 def contents(server, namespace):
     """All that the namespace holds, but for signs of life, which a late heartbeat may renew until its lease ends."""
     read = {

@@ -49,6 +49,7 @@ for command in (
     steer.resolve,
     long_term.recall,
     long_term.forget,
+    long_term.erase,
     long_term.export,
     long_term.import_,
     doctor.doctor,

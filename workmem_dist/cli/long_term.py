@@ -56,6 +56,17 @@ def forget(
     show(f"erased {_records(count)} from scope {scope}")
 
 
+def erase(
+    scopes: Annotated[list[str], Option("--scope", metavar="SCOPE", help="The scope to erase.")],
+    url: Url = None,
+    namespace: Namespace = None,
+) -> None:
+    """Erase a scope's tasks, sessions, records and events, for good. Safe to repeat."""
+    scope = _only(scopes, "--scope") or ""
+    counts = with_memory(url, namespace, lambda memory: memory.erase(scope=scope))
+    show(f"erased scope {scope} ({', '.join(f'{name}: {count:,}' for name, count in counts.items())})")
+
+
 def export(
     file: Annotated[Path | None, Argument(metavar="[FILE]", help="Default: stdout.")] = None,
     scopes: Annotated[

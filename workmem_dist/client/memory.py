@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+import sys
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -27,16 +28,15 @@ from workmem_dist.model.names import (
 from workmem_dist.model.plan import Step, check_plan, listed
 from workmem_dist.model.records import TASK_STATUSES, Event, Member, Record, TaskSummary
 from workmem_dist.model.values import decode, encode
-from workmem_dist.runtime import tracing
+from workmem_dist.runtime import erasing, tracing
 from workmem_dist.runtime.concurrency import shielded
 from workmem_dist.runtime.services import Scope, Services, check_scopes
 from workmem_dist.store.creation import create_task
 from workmem_dist.store.events import monitor_events
-from workmem_dist.store.namespace import pages
-from workmem_dist.store.schema.keys import TaskKeys
+from workmem_dist.store.listing import Place, place_of, tasks_after
+from workmem_dist.store.namespace import PAGE, pages
 from workmem_dist.store.schema.rows import DEFAULT_SCOPE, TaskRow
-from workmem_dist.store.sessions import MAX_TURNS, SessionStore
-from workmem_dist.store.tasks import TaskStore
+from workmem_dist.store.sessions import MAX_TURNS, SessionStore, sessions_of
 
 SHORTEST_LEASE = 0.05
 
@@ -67,7 +67,7 @@ class Memory:
         session: str | Session | None = None,
         spend_limit: int | None = None,
     ) -> Task:
-        """Stores a task, whole or not at all. An `id` in use gives that task, or `Conflict` if its goal differs."""
+        """Stores a task, whole or not at all. An `id` in use gives that task, or `Conflict` for another request."""
         plan = check_plan(steps)
         task_id = secrets.token_hex(8) if id is None else check_name(id, "task id")
         if not isinstance(facts, Mapping | None):
@@ -86,28 +86,48 @@ class Memory:
         facts = {check_name(key, "fact key"): value for key, value in (facts or {}).items()}
         with tracing.creating(task_id, self.namespace) as traceparent:
             settings.traceparent = traceparent
-            store = await create_task(self._services.namespace, task_id, goal, plan, rules, facts, settings)
+            store = await create_task(
+                self._services.namespace, task_id, goal, plan, rules, facts, settings, repeatable=id is not None
+            )
         return Task(self._services, task_id, store)
 
     def task(self, id: str) -> Task:
         """A handle on a task. If there is none, its methods raise `NotFound`."""
         return Task(self._services, check_name(id, "task id"))
 
-    async def tasks(self, status: str | None = None) -> list[TaskSummary]:
-        """Every task that is not deleted yet, oldest first."""
+    async def tasks(
+        self,
+        status: str | None = None,
+        *,
+        scope: str | None = None,
+        limit: int | None = None,
+        after: str | TaskSummary | None = None,
+    ) -> list[TaskSummary]:
+        """The tasks that are not deleted yet, oldest first. `after` is the last of the page before, or its id."""
         if status is not None and status not in TASK_STATUSES:
             raise InvalidValue(f"status must be one of {listed(TASK_STATUSES)}, not {status!r:.60}")
         namespace = self._services.namespace
+        scope = None if scope is None else check_name(scope, "scope")
+        most = sys.maxsize if limit is None else check_count(limit, "limit", 1)
+        if isinstance(after, TaskSummary):
+            place = await place_of(namespace, after.id, round(after.created_at.timestamp() * 1000))
+        else:
+            place = Place() if after is None else await place_of(namespace, check_name(after, "after"))
 
-        async def summarise(keys: TaskKeys) -> TaskSummary | None:
+        async def summarise(place: Place) -> TaskSummary | None:
             with suppress(NotFound, TaskFailed):
-                return await snapshots.summary(TaskStore(namespace, keys))
+                return await snapshots.summary(self._services.task_store(place.handle))
             return None
 
-        found = []
-        for page in pages(await namespace.all_tasks(), 16):
-            found += await asyncio.gather(*map(summarise, page))
-        return [task for task in found if task and status in (None, task.status)]
+        found: list[TaskSummary] = []
+        while places := await tasks_after(namespace, scope, place, PAGE if status else min(PAGE, most - len(found))):
+            for page in pages(places, 16):
+                summaries = await asyncio.gather(*map(summarise, page))
+                found += (task for task in summaries if task and status in (None, task.status))
+                if len(found) >= most:
+                    return found[:most]
+            place = places[-1]
+        return found
 
     async def workers(self) -> list[Member]:
         """The live workers and coordinators, with their roles, load and last sign of life."""
@@ -130,14 +150,17 @@ class Memory:
         """
         return monitor_events(self._services.namespace, after, follow)
 
-    def session(self, id: str, *, turns: int | None = None, idle: float | None = None) -> Session:
+    def session(
+        self, id: str, *, scope: str | None = None, turns: int | None = None, idle: float | None = None
+    ) -> Session:
         """A conversation that keeps its last `turns` (200) until nothing is added for `idle` seconds (a week).
 
-        Limits that are given hold from the next turn that this handle adds.
+        Limits that are given hold from the next turn that this handle adds. With `scope`, its turns are that scope's.
         """
         most = None if turns is None else check_count(turns, "turns", 1, MAX_TURNS)
         longest = None if idle is None else milliseconds(idle, "idle", 0.001)
-        return Session(SessionStore(self._services.namespace, check_name(id, "session id"), most, longest))
+        scope = None if scope is None else check_name(scope, "scope")
+        return Session(SessionStore(self._services.namespace, check_name(id, "session id"), most, longest, scope))
 
     async def remember(self, key: str, value: Any, *, scope: str | None = None) -> None:
         """Stores a standing fact or procedure. A new value is a new dated record, and the same value adds none."""
@@ -146,9 +169,18 @@ class Memory:
         await (await self._services.writable_store()).add({secrets.token_hex(16): record})
 
     async def forget(self, *, scope: str | None, key: str | None = None) -> int:
-        """Erases a key's records, or all of the scope's, and returns how many there were."""
+        """Erases a key's records, or all of the scope's, with their copies in sessions. Returns how many records."""
         store = await self._services.writable_store()
-        return await store.forget(_one_scope(scope), None if key is None else check_name(key, "key"))
+        namespace, scope = self._services.namespace, _one_scope(scope)
+        count = await store.forget(scope, None if key is None else check_name(key, "key"))
+        now = await namespace.now(namespace.keys.partitions[0])
+        async for session in sessions_of(namespace, scope):
+            await session.forget(key, now)
+        return count
+
+    async def erase(self, *, scope: str) -> dict[str, int]:
+        """Erases a scope's `tasks`, `sessions` and `records`, and every trace of them. Returns how many of each."""
+        return await erasing.erase(self._services, check_name(scope, "scope"))
 
     def export_records(self, scope: str | None = None) -> AsyncIterator[Record]:
         """Every record of a scope, or without one, of all scopes."""

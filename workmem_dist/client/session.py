@@ -28,4 +28,9 @@ class Session:
 
     async def history(self) -> list[Turn]:
         """The turns that are kept, oldest first."""
-        return list((await self._store.latest()).values())
+        scope = self._store.scope
+        return list((await self._store.latest(scopes=None if scope is None else [scope])).values())
+
+    async def delete(self) -> None:
+        """Removes the whole conversation now. Adding a turn starts a new one."""
+        await self._store.delete()

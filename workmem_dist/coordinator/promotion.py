@@ -1,18 +1,17 @@
 """Copies what a task marked into the long-term store. Only then does the task succeed."""
 
-import hashlib
 import logging
 from typing import Any
 
 from workmem_dist.errors import NotFound, TaskFailed, WorkmemError
-from workmem_dist.longterm.protocol import Origin
+from workmem_dist.longterm.protocol import LongTermStore, Origin
 from workmem_dist.model.records import Record
 from workmem_dist.model.values import as_text, decode, encode
 from workmem_dist.runtime.services import Services
 from workmem_dist.runtime.superseding import supersede
 from workmem_dist.store.namespace import pages
-from workmem_dist.store.schema.rows import moment
-from workmem_dist.store.sessions import LONGEST_TURN, SessionStore
+from workmem_dist.store.schema.rows import TaskRow, moment
+from workmem_dist.store.sessions import SessionStore
 from workmem_dist.store.tasks import TaskStore
 
 RECORDS_A_BATCH = 50
@@ -40,13 +39,11 @@ async def promote(task: TaskStore, services: Services) -> None:
                     record = Record(
                         key, value, state.scopes[0], task.id, moment(state.promoting_at), goal, step_id, author
                     )
-                    conclusions.append(f"{key}: {as_text(encode(value))[:LONGEST_CONCLUSION]}")
+                    conclusions.append(_conclusion(record))
                     records[f"{task.keys.handle}:{kind}:{key}:{version}"] = record
             await store.add(records, Origin(task.keys.handle, state.epoch))
         if state.session and conclusions and (await task.state()).epoch == state.epoch:
-            text = "\n".join(conclusions)[:LONGEST_TURN]
-            once = hashlib.sha256(f"{task.keys.handle}\t{text}".encode()).hexdigest()[:32]
-            await SessionStore(task.namespace, state.session).add_once(once, "assistant", text, state.scopes[0])
+            await _conclude(task, state, store, conclusions)
     except (NotFound, TaskFailed):
         raise
     except Exception as error:
@@ -56,6 +53,24 @@ async def promote(task: TaskStore, services: Services) -> None:
         await task.promotion_failed(state.epoch, trouble[:1000])
     else:
         await task.promoted(state.epoch, len(marks))
+
+
+def _conclusion(record: Record) -> tuple[str, str]:
+    return record.key, f"{record.key}: {as_text(encode(record.value))[:LONGEST_CONCLUSION]}"
+
+
+async def _conclude(task: TaskStore, state: TaskRow, store: LongTermStore, lines: list[tuple[str, str]]) -> None:
+    """Adds the conclusions to the session. Only the store knows which of them were forgotten."""
+    session = SessionStore(task.namespace, str(state.session), scope=state.scopes[0])
+    while True:
+        forgotten_at = await session.forgotten_at()
+        if state.epoch or forgotten_at >= state.created_at:
+            missing = set(lines)
+            async for record in store.export(state.scopes[0]):
+                missing.discard(_conclusion(record))
+            lines = [line for line in lines if line not in missing]
+        if not lines or await session.conclude(task.keys.handle, state.epoch, lines, forgotten_at):
+            return
 
 
 async def _marked(task: TaskStore, kind: str, key: str) -> tuple[Any, str | None, int] | None:

@@ -16,7 +16,7 @@ from workmem_dist.model.bulky import brief
 from workmem_dist.model.records import Event, Member, TaskSummary
 from workmem_dist.model.shape import one_line
 from workmem_dist.runtime.concurrency import first_of, wait_for
-from workmem_dist.store.events import GAP, latest_events, monitor_events
+from workmem_dist.store.events import ERASED, GAP, latest_events, monitor_events
 from workmem_dist.store.namespace import pages
 from workmem_dist.store.schema.keys import TaskKeys
 from workmem_dist.store.schema.rows import Presence, TaskRow
@@ -90,7 +90,7 @@ class Board:
         async for event in monitor_events(self._namespace.patient(), self._cursor, follow=True):
             self._recent.append(event)
             self._on_event(event)
-            if event.type == GAP:
+            if event.type in (GAP, ERASED):
                 self._all_stale = True
             else:
                 self._stale.add(event.task_id)

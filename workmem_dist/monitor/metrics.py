@@ -13,7 +13,7 @@ from prometheus_client.registry import Collector
 from workmem_dist.model.records import TASK_STATUSES, Event
 from workmem_dist.monitor.board import Board
 from workmem_dist.monitor.replay import STEP_STATUS_AFTER
-from workmem_dist.store.events import GAP
+from workmem_dist.store.events import ERASED, GAP
 from workmem_dist.store.schema.rows import moment
 
 SECONDS = (0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 60, 180, 600, 1800, 7200)
@@ -45,7 +45,7 @@ class EventMetrics:
         self._since: defaultdict[str, dict[str, _Since]] = defaultdict(dict)
 
     def count(self, event: Event) -> None:
-        if event.type == GAP:
+        if event.type in (GAP, ERASED):
             self._gaps.inc()
             self._since.clear()
         elif event.type in ("task.succeeded", "task.failed", "task.cancelled", "task.deleted"):

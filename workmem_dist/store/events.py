@@ -10,7 +10,7 @@ from typing import Any
 from workmem_dist.errors import InvalidValue, NotFound
 from workmem_dist.model.records import Event
 from workmem_dist.store.namespace import PAGE, Namespace, pairs
-from workmem_dist.store.schema.keys import Field, Key, PartitionKey
+from workmem_dist.store.schema.keys import Field, Key, Partition, PartitionKey
 from workmem_dist.store.schema.rows import moment
 from workmem_dist.store.states import parse_task, read_header
 from workmem_dist.store.task_io import TaskIO
@@ -18,7 +18,7 @@ from workmem_dist.store.task_io import TaskIO
 BLOCK_SECONDS = 1
 CLUSTER_POLL_SECONDS = 0.25
 LARGEST_PART = 2**64 - 1
-GAP = "stream.gap"
+GAP, ERASED = "stream.gap", "scope.erased"
 
 # An entry's id: its time in milliseconds, and its number within that millisecond.
 Place = tuple[int, int]
@@ -59,7 +59,8 @@ async def monitor_events(namespace: Namespace, after: str | None, follow: bool) 
     cursors = _parse_cursor(after, len(streams))
     reports_gaps = after is not None
     while True:
-        pages = await asyncio.gather(*(_read_on(namespace, *each) for each in zip(streams, cursors, strict=True)))
+        places = zip(namespace.keys.partitions, cursors, strict=True)
+        pages = await asyncio.gather(*(_read_on(namespace, *each) for each in places))
         for number, (_, after_gap) in enumerate(pages):
             if after_gap:
                 cursors[number] = after_gap
@@ -95,23 +96,26 @@ async def latest_events(namespace: Namespace, count: int) -> tuple[list[Event], 
     return [_event(cursor, at, fields, "") for _, at, fields in entries[-count:]], cursor
 
 
-async def _read_on(namespace: Namespace, stream: str, cursor: Place) -> tuple[list[tuple[Place, Any]], Place | None]:
+async def _read_on(
+    namespace: Namespace, partition: Partition, cursor: Place
+) -> tuple[list[tuple[Place, Any]], Place | None]:
     """The entries after the cursor, and if its own was trimmed or lost, the place to go on from."""
+    stream = partition.key(PartitionKey.monitor)
     call = partial(namespace.server.call, stream)
     found = await call("XRANGE", stream, _text(cursor), "+", "COUNT", PAGE + 1)
     entries = [(_place(at), fields) for at, fields in found]
+    if entries and entries[0][0] == cursor:
+        return entries[1:], None
+    if not entries and cursor == START:
+        return [], None
+    trimmed, whole_from, last_erased = await namespace.server.run("monitor_extent", [stream, partition.erased], {})
+    if _just_before(_place(whole_from)) <= cursor <= _place(last_erased):
+        return entries, None
     if not entries:
-        if cursor == START:
-            return [], None
         last = await call("XREVRANGE", stream, _text(cursor), "-", "COUNT", 1)
         return [], _place(last[0][0]) if last else START
-    if entries[0][0] == cursor:
-        return entries[1:], None
     before = _just_before(entries[0][0])
-    if cursor == START:
-        info = pairs(await call("XINFO", "STREAM", stream))
-        return entries, before if info["entries-added"] > info["length"] else None
-    return entries, None if before == cursor else before
+    return entries, None if before == cursor or (cursor == START and trimmed <= 0) else before
 
 
 async def _wait_for_entry(namespace: Namespace, stream: str, cursor: str) -> None:
@@ -150,5 +154,6 @@ def _joined(cursors: list[Place]) -> str:
 
 def _event(cursor: str, entry_id: str, fields: list[Any], task_id: str) -> Event:
     data = pairs(fields)
+    data.pop("owner", None)  # It is there for erasure.
     at = moment(_place(entry_id)[0])
     return Event(cursor, data.pop("type"), data.pop("task", task_id), data.pop("step", None) or None, at, data)

@@ -18,6 +18,7 @@ _PRELUDES: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("transitions", "partition", "migrations"), ("prelude.lua", "partition/prelude.lua")),
     "queries": ("prelude.lua", "queries/prelude.lua"),
     "long_term": ("long_term/prelude.lua",),
+    "monitor": ("monitor/prelude.lua",),
     "sessions": (),
     "namespace": (),
 }

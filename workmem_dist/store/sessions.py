@@ -1,38 +1,176 @@
-"""One conversation in Redis: bounded in length, and gone when nothing is added to it for long."""
+"""Conversations in Redis: bounded in length, gone when idle for long, and listed under each scope that uses them."""
 
-from collections.abc import Collection
+import hashlib
+from collections.abc import AsyncIterator, Collection, Sequence
+from typing import Any
 
 import msgspec
 
 from workmem_dist.model.records import Turn
-from workmem_dist.store.namespace import Namespace
-from workmem_dist.store.schema.rows import DAY, moment
+from workmem_dist.store.long_term.entry import digest
+from workmem_dist.store.namespace import PAGE, Namespace
+from workmem_dist.store.schema.rows import DAY, TurnRow, moment
 
 DEFAULT_TURNS, MAX_TURNS = 200, 1000
 DEFAULT_IDLE = 7 * DAY
 LONGEST_TURN = 100_000
+TURNS_A_READ = 20
 
 
 class SessionStore:
-    """`turns` and `idle`, if given, hold from the next turn that is added."""
+    """`turns` and `idle`, if given, hold from the next turn that is added. What it adds belongs to `scope`."""
 
-    def __init__(self, namespace: Namespace, id: str, turns: int | None = None, idle: int | None = None) -> None:
+    def __init__(
+        self, namespace: Namespace, id: str, turns: int | None = None, idle: int | None = None, scope: str | None = None
+    ) -> None:
         self.id = id
+        self.scope = scope
+        self._namespace = namespace
         self._server = namespace.server
         self._keys = namespace.keys.session(id)
         self._limits = {name: limit for name, limit in {"turns": turns, "idle": idle}.items() if limit is not None}
+        self._user = {} if scope is None else {"user": f"scope:{digest(scope)}"}
 
-    async def add_once(self, id: str, role: str, text: str, scope: str | None = None) -> None:
-        defaults = {"default_turns": DEFAULT_TURNS, "default_idle": DEFAULT_IDLE}
-        turn = msgspec.json.encode([role, text, scope]).decode()
-        await self._server.run("add_turn", self._keys, {"id": id, "turn": turn} | defaults | self._limits)
+    async def add_once(self, id: str, role: str, text: str) -> None:
+        await self.enrol()
+        await self._add(id, TurnRow(role, text, self.scope, origin=""))
+
+    async def conclude(self, handle: str, epoch: int, lines: Sequence[tuple[str, str]], forgotten_at: int) -> bool:
+        """Adds a task's keys and lines as one turn. False if `forgotten_at` is out of date, and nothing was added."""
+        text = "\n".join(line for _, line in lines)[:LONGEST_TURN]
+        turn = TurnRow("assistant", text, self.scope, digest(handle), epoch, [(key, len(line)) for key, line in lines])
+        id = _conclusion_id(handle, text) + (f":{epoch}" if epoch else "")
+        await self._list()
+        outcome = await self._add(id, turn, origin=turn.origin, epoch=epoch, forgotten_at=forgotten_at)
+        if outcome == "withdrawn":
+            await self.unlist_if_unused()
+        return bool(outcome != "outdated")
 
     async def latest(self, count: int = MAX_TURNS, scopes: Collection[str] | None = None) -> dict[int, Turn]:
-        """By their number in the conversation. With `scopes`, without the conclusions of tasks in any other."""
+        """By their number in the conversation. With `scopes`, without the turns of any other."""
         turns = {}
         for row in await self._server.call(self._keys[0], "LRANGE", self._keys[0], -count, -1):
-            number, at, turn = row.split(" ", 2)
-            role, text, scope = msgspec.json.decode(turn)
-            if scope is None or scopes is None or scope in scopes:
-                turns[int(number)] = Turn(role, text, moment(int(at)))
+            number, at, turn = _parse(row)
+            if turn.scope is None or scopes is None or turn.scope in scopes:
+                turns[number] = Turn(turn.role, turn.text, moment(at))
         return turns
+
+    async def delete(self) -> None:
+        """A copy of this call that comes late spares what was added since."""
+        fields = await self._server.call(self._keys[2], "HGETALL", self._keys[2])
+        if fields:
+            await self._change("delete", life=dict(zip(fields[::2], fields[1::2], strict=True)).get("life", ""))
+        for user in (name for name in fields[::2] if name.startswith("scope:")):
+            await self._unlist_if_unused(user)
+
+    async def enrol(self) -> None:
+        """Notes that the scope uses this session. Do so before anything of the scope refers to it."""
+        if self.scope is not None:
+            await self._change("enrol", idle=self._limits.get("idle", DEFAULT_IDLE))
+            await self._list()
+
+    async def forgotten_at(self) -> int:
+        """When the scope last forgot something, of the times that this session knows."""
+        return int(await self._server.call(self._keys[2], "HGET", self._keys[2], self._user["user"]) or 0)
+
+    async def withdraw(self, handle: str, epoch: int) -> None:
+        """Removes what a task concluded before this epoch, and refuses what is still on its way."""
+        await self._change("fence", origin=digest(handle), epoch=epoch)
+        async for row, turn in self._own_turns():
+            if turn.origin is None:
+                ids = self._keys[1]
+                is_withdrawn = await self._server.call(ids, "ZSCORE", ids, _conclusion_id(handle, turn.text))
+            else:
+                is_withdrawn = turn.origin == digest(handle) and turn.epoch < epoch
+            if is_withdrawn:
+                await self._replace(row, None)
+
+    async def forget(self, key: str | None, at: int) -> None:
+        """Removes the scope's conclusions, or those of one key."""
+        await self._change("forgot", at=at)
+        async for row, turn in self._own_turns():
+            if turn.origin != "" and (rest := None if key is None else _without(turn, key)) != turn:
+                await self._replace(row, rest)
+
+    async def erase(self) -> bool:
+        """Removes the scope's turns, and the whole session if no other scope uses it. False if this one did not."""
+        async for row, _ in self._own_turns():
+            await self._replace(row, None)
+        was_used = await self._change("leave")
+        await self.unlist_if_unused()
+        return bool(was_used)
+
+    async def unlist_if_unused(self) -> None:
+        await self._unlist_if_unused(self._user["user"])
+
+    async def _unlist_if_unused(self, user: str) -> None:
+        call, settings = self._server.call, self._keys[2]
+        index = self._namespace.keys.sessions_of(user.removeprefix("scope:"))
+        if not await call(settings, "HEXISTS", settings, user):
+            await call(index, "SREM", index, self.id, writes=True)
+            if await call(settings, "HEXISTS", settings, user):  # It was enrolled meanwhile.
+                await call(index, "SADD", index, self.id, writes=True)
+
+    async def _list(self) -> None:
+        """Each new entry checks two others, so that those of expired sessions do not pile up."""
+        index = self._namespace.keys.sessions_of(digest(str(self.scope)))
+        if await self._server.call(index, "SADD", index, self.id, writes=True):
+            for other in set(await self._server.call(index, "SRANDMEMBER", index, 2)) - {self.id}:
+                await SessionStore(self._namespace, other, scope=self.scope).unlist_if_unused()
+
+    async def _own_turns(self) -> AsyncIterator[tuple[str, TurnRow]]:
+        """Newest first: turns only ever move towards the head, so none is missed."""
+        key = self._keys[0]
+        for end in range(await self._server.call(key, "LLEN", key), 0, -TURNS_A_READ):
+            for row in await self._server.call(key, "LRANGE", key, max(end - TURNS_A_READ, 0), end - 1):
+                if (turn := _parse(row)[2]).scope == self.scope:
+                    yield row, turn
+
+    async def _replace(self, row: str, turn: TurnRow | None) -> None:
+        number, at, _ = _parse(row)
+        await self._change("replace", row, f"{number} {at} {msgspec.json.encode(turn).decode()}" if turn else "")
+
+    async def _add(self, id: str, turn: TurnRow, **guards: object) -> Any:
+        args = {"id": id, "turn": msgspec.json.encode(turn).decode()}
+        defaults = {"default_turns": DEFAULT_TURNS, "default_idle": DEFAULT_IDLE}
+        return await self._server.run("add_turn", self._keys, args | defaults | self._limits | self._user | guards)
+
+    async def _change(self, action: str, *rows: str, **args: object) -> Any:
+        return await self._server.run("change_session", self._keys, {"action": action} | self._user | args, *rows)
+
+
+async def sessions_of(namespace: Namespace, scope: str) -> AsyncIterator[SessionStore]:
+    index, cursor = namespace.keys.sessions_of(digest(scope)), None
+    ids = set[str]()
+    while cursor != "0":
+        cursor, page = await namespace.server.call(index, "SSCAN", index, cursor or 0, "COUNT", PAGE)
+        ids.update(page)
+    for id in ids:
+        yield SessionStore(namespace, id, scope=scope)
+
+
+async def erase_sessions(namespace: Namespace, scope: str) -> int:
+    return sum([await session.erase() async for session in sessions_of(namespace, scope)])
+
+
+def _parse(row: str) -> tuple[int, int, TurnRow]:
+    number, at, turn = row.split(" ", 2)
+    return int(number), int(at), msgspec.json.decode(turn, type=TurnRow)
+
+
+def _conclusion_id(handle: str, text: str) -> str:
+    return hashlib.sha256(f"{handle}\t{text}".encode()).hexdigest()[:32]
+
+
+def _without(turn: TurnRow, key: str) -> TurnRow | None:
+    if turn.origin is None:  # Format 1 does not say where a value ends.
+        return None if f"\n{key}: " in f"\n{turn.text}" else turn
+    start, kept = 0, []
+    for name, length in turn.lines:
+        if name != key:
+            kept.append((name, turn.text[start : start + length]))
+        start += length + 1
+    if len(kept) == len(turn.lines):
+        return turn
+    text, lines = "\n".join(line for _, line in kept if line), [(name, len(line)) for name, line in kept if line]
+    return msgspec.structs.replace(turn, text=text, lines=lines) if text else None

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from workmem_dist.store.migrations import tasks
 from workmem_dist.store.migrations.long_term import migrate_long_term
+from workmem_dist.store.migrations.sessions import migrate_sessions
 from workmem_dist.store.namespace import Namespace
 from workmem_dist.store.schema.keys import FORMAT
 
@@ -24,6 +25,7 @@ async def open_namespace(namespace: Namespace, long_term: str | None, progress: 
     await tasks.shut_older_processes_out(namespace)
     await server.run("set_format", [settings], {"from": "1", "to": _UNDER_WAY})
     await tasks.migrate_tasks(namespace, progress)
+    await migrate_sessions(namespace, progress)
     await migrate_long_term(server, namespace.keys, progress)
     await server.run("set_format", [settings], {"from": _UNDER_WAY, "to": str(FORMAT)})
     progress(f"namespace {namespace.name!r} now has format {FORMAT}")

@@ -84,6 +84,7 @@ class Field(StrEnum):
     state = "row"
     condition = auto()
     key_count = auto()
+    request = auto()
     digest_index = "index"
 
 
@@ -132,7 +133,11 @@ class Keys:
         return self.partition_of(task_id_of(handle))
 
     def session(self, session_id: str) -> list[str]:
-        return [f"{self.prefix}session:{{{session_id.encode().hex()}}}:{name}" for name in ("turns", "ids", "settings")]
+        prefix = f"{self.prefix}session:{{{session_id.encode().hex()}}}:"
+        return [prefix + name for name in ("turns", "ids", "settings", "fences")]
+
+    def sessions_of(self, scope_digest: str) -> str:
+        return f"{self.prefix}sessions:{{{scope_digest}}}"
 
 
 class Partition:
@@ -142,6 +147,7 @@ class Partition:
         self.number = number
         self.prefix = f"{prefix}{{{number}}}:"
         self.keys = [self.key(name) for name in PartitionKey]
+        self.erased = f"{self.prefix}erased"  # Not among `keys`, which every script is sent.
 
     def key(self, name: PartitionKey) -> str:
         return self.prefix + name

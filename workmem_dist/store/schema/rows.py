@@ -263,6 +263,17 @@ class NoteRow(Struct, omit_defaults=True):
     step: str | None = None
 
 
+class TurnRow(Struct, array_like=True):
+    """A session's turn. `origin` is the digest of the task that concluded it, or empty; format 1 has none."""
+
+    role: str
+    text: str
+    scope: str | None = None
+    origin: str | None = None
+    epoch: int = 0
+    lines: list[tuple[str, int]] = []  # each conclusion's key and length
+
+
 class Presence(Struct, omit_defaults=True):
     """A worker or coordinator in the roster. `task` is the id of the one task that a worker is confined to."""
 

@@ -1,5 +1,15 @@
 -- The frames that the scripts' bodies run in. Each returns the reply as JSON.
 
+-- A kept reply that may quote a task's data names the task, so that erasure finds it.
+local function attributed(reply)
+  if reply.outcomes then
+    for number, outcome in pairs(reply.outcomes) do outcome.about = outcome.detail and args.reports[tonumber(number)].task end
+  elseif next(reply) then
+    reply.about = reply.existing or Tasks.loaded[1] and Tasks.loaded[1].handle
+  end
+  return reply
+end
+
 -- Makes a write safe to repeat. A caller numbers its calls on a lane, one at a time, and the lane keeps the last
 -- reply. A repeat gets that reply; a straggler with an older number changes nothing.
 function Calls.once(write)
@@ -13,7 +23,7 @@ function Calls.once(write)
       call('HDEL', partition.replies, lane)
     end
   end
-  local reply = cjson.encode(write() or NONE)
+  local reply = cjson.encode(attributed(write() or NONE))
   Tasks.save_all()
   call('HSET', partition.replies, args.lane, args.sequence .. ' ' .. reply)
   call('ZADD', partition.lanes, now + $LANE_LIFE, args.lane)

@@ -43,12 +43,15 @@ function Lifecycle.reopen(task)
   Events.emit(task, 'task.reopened')
 end
 
--- Enters the task in the partition's lists, or with 'ZREM' takes it out.
-function Lifecycle.list_by_scope(task, command, created)
-  for _, scope in ipairs(task.state.scopes or $TaskRow.scopes) do
-    local member = join(scope, created, task.handle)
-    if command == 'ZADD' then call('ZADD', partition.scopes, '0', member) else call('ZREM', partition.scopes, member) end
-  end
+-- A task belongs to its first scope. One whose state was lost is told its scope by erasure.
+local function scope_of(task)
+  return args.scope or (task.state.scopes or $TaskRow.scopes)[1]
+end
+
+-- Enters the task in its scope's list, or with 'ZREM' takes it out.
+function Lifecycle.list_by_scope(task, command, created, session)
+  local member = join(scope_of(task), created, task.handle) .. (session and '\t' .. session or '')
+  if command == 'ZADD' then call('ZADD', partition.scopes, '0', member) else call('ZREM', partition.scopes, member) end
 end
 
 local function warn_holders(task)
@@ -57,16 +60,22 @@ local function warn_holders(task)
   for holder in pairs(holders) do Wakeups.notify(holder, $CHECK_LEASES) end
 end
 
--- Removes every trace of the task. UNLINK frees large keys off the main thread.
+-- Removes the task. UNLINK frees large keys off the main thread.
 function Lifecycle.erase(task)
   Schedule.clear(task)
-  if task.state.status ~= 'staging' then
+  if task.state.status == 'staging' then
+    Lifecycle.list_by_scope(task, 'ZREM', $UNLISTED)
+  else
+    -- A coordinator may still be writing its records, which erasure has to fence off.
+    if task.state.status == 'promoting' or task.state.superseding then
+      Lifecycle.list_by_scope(task, 'ZADD', $UNLISTED, task.state.session)
+    end
     pcall(warn_holders, task)  -- Only a courtesy, which a broken task must not turn into a failure.
     local created = call('ZSCORE', partition.created, task.handle)
     if created then Lifecycle.list_by_scope(task, 'ZREM', string.format('%.0f', created)) end
     call('HDEL', partition.tasks, task.id)
     call('ZREM', partition.created, task.handle)
-    Events.announce(task, 'task.deleted')
+    Events.announce(task, 'task.deleted', 'owner', scope_of(task))
     Wakeups.signal($Channel.ended, task.handle)
   end
   call('UNLINK', Declared.keys(task))

@@ -1,6 +1,6 @@
 #!lua
 -- Builds a task under a handle that nobody knows, in one call or several, and publishes it with the last.
--- args: tasks, goal and settings (first call only), jobs, facts, constraints, publish
+-- args: tasks, goal, settings and request (first call only), jobs, facts, constraints, publish
 -- Returns: {existing} with the handle that already has this id, or {pending} if jobs remain.
 -- Events: task.created, step.ready
 local function begin()
@@ -8,6 +8,7 @@ local function begin()
   task.state = Tasks.new_state('staging')
   for name, value in pairs(args.settings) do task.state[name] = value end
   call('HSET', task.key.task, $Field.goal, args.goal)
+  if args.request then call('HSET', task.key.task, $Field.request, args.request) end
   return Tasks.adopt(task)
 end
 
@@ -20,8 +21,10 @@ local function build(task)
   end
   if not args.publish then
     state.abandoned_at = now + $ABANDONED_AFTER
+    Lifecycle.list_by_scope(task, 'ZADD', $UNLISTED)
     return NONE
   end
+  if state.abandoned_at then Lifecycle.list_by_scope(task, 'ZREM', $UNLISTED) end
   Tasks.set_status(task, 'running')
   state.created_at, state.abandoned_at = now, nil
   local created = Schedule.microseconds()

@@ -1,0 +1,45 @@
+#!lua flags=allow-oom
+-- Every change to a session but a new turn. Each action is safe to repeat.
+-- KEYS: turns, ids, settings, fences. ARGV[1]: JSON {action, user (the scope's field in settings), ...}
+local args, call = cjson.decode(ARGV[1]), redis.call
+local turns, ids, settings, fences = unpack(KEYS)
+local FENCE_LIFE = 3600000
+local ACTIONS = {}
+
+function ACTIONS.enrol()
+  call('HSETNX', settings, args.user, 0)
+  if call('PTTL', settings) < 0 then call('PEXPIRE', settings, args.idle) end
+end
+
+function ACTIONS.forgot()
+  local last = tonumber(call('HGET', settings, args.user))
+  if last and last < args.at then call('HSET', settings, args.user, string.format('%.0f', args.at)) end
+end
+
+function ACTIONS.fence()
+  if tonumber(call('HGET', fences, args.origin) or 0) >= args.epoch then return end
+  call('HSET', fences, args.origin, args.epoch)
+  call('PEXPIRE', fences, FENCE_LIFE)
+end
+
+-- ARGV[2] is the row, and ARGV[3] what takes its place, if anything.
+function ACTIONS.replace()
+  if ARGV[3] == '' then return call('LREM', turns, 1, ARGV[2]) end
+  local place = call('LPOS', turns, ARGV[2])
+  if place then call('LSET', turns, place, ARGV[3]) end
+end
+
+function ACTIONS.delete()
+  if (call('HGET', settings, 'life') or '') == args.life then call('UNLINK', turns, ids, settings) end
+end
+
+function ACTIONS.leave()
+  if call('HDEL', settings, args.user) == 0 then return 0 end
+  for _, field in ipairs(call('HKEYS', settings)) do
+    if field:find('^scope:') then return 1 end
+  end
+  call('UNLINK', turns, ids, settings, fences)
+  return 1
+end
+
+return ACTIONS[args.action]() or 0
