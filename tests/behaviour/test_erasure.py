@@ -1,6 +1,7 @@
 """Erasing a scope, conclusions that leave sessions, listing in pages, and repeated ids."""
 
 import asyncio
+from contextlib import suppress
 
 import pytest
 from support import running
@@ -45,10 +46,10 @@ async def test_nothing_of_an_erased_scope_is_left(deployment, namespace, monkeyp
         await memory.create_task("Other", id="kept", scope=["other", "shared"])
         task = await memory.create_task("ZZ", [Step("ZZb"), Step("ZZc")], id="ZZlive", scope="ZZ")
         claim = await memory.claim("default", wait=20)
+        await task.increment("ZZcount", 987654321)
         monkeypatch.setattr(Values, "upload", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             await memory.create_task("ZZ" * 20_000, id="ZZhalf", scope="ZZ")
-        await task.increment("ZZcount", 987654321)
         assert await memory.erase(scope="ZZ") == {"tasks": 1, "sessions": 1, "records": 1}
         left = everything(deployment, namespace)
         assert (
@@ -66,6 +67,33 @@ async def test_readers_see_no_gap_and_a_reused_id_keeps_its_other_events(memory)
     assert [event.type for event in events] == ["task.created", *["step.ready"] * 2, "task.deleted", "scope.erased"]
     for cursor in cursors:
         assert "stream.gap" not in [event.type async for event in memory.events(cursor, follow=False)]
+
+
+async def test_a_real_gap_is_still_reported_after_an_erasure(memory):
+    for scope in ("kept", "gone", "kept"):
+        await (await memory.create_task("Goal", scope=scope)).delete()
+    cursors = [event.id async for event in memory.events(follow=False)]
+    await memory.erase(scope="gone")
+    namespace = services_of(memory).namespace
+    for stream in (partition.key("monitor") for partition in namespace.keys.partitions):
+        await namespace.server.call(stream, "XTRIM", stream, "MAXLEN", 1)
+    assert "stream.gap" in [event.type async for event in memory.events(cursors[0], follow=False)]
+
+
+@pytest.mark.parametrize("calls", range(1, 16, 2))
+async def test_an_erasure_that_was_cut_short_can_be_run_again(deployment, namespace, monkeypatch, calls):
+    async with connect(deployment.url, namespace=namespace) as memory:
+        await memory.session("chat", scope="ZZ").add("user", "ZZhello")
+        await memory.remember("ZZkey", "ZZvalue", scope="ZZ")
+        for id in ("ZZ1", "ZZ2"):
+            await memory.create_task("ZZ", [Step("ZZa")], id=id, scope="ZZ")
+        server, left = services_of(memory).namespace.server, iter(range(calls))
+        run = server.run
+        with monkeypatch.context() as patch, suppress(ZeroDivisionError):
+            patch.setattr(server, "run", lambda *a, **k: 1 / 0 if next(left, None) is None else run(*a, **k))
+            await memory.erase(scope="ZZ")
+        await memory.erase(scope="ZZ")
+        assert "ZZ" not in everything(deployment, namespace)
 
 
 async def test_a_promotion_under_way_lands_nowhere(memory, monkeypatch):

@@ -262,3 +262,12 @@ async def test_records_and_the_session_are_recalled_and_changed(old):
     context = await (await memory.create_task("Find the office", session="chat")).context(2000)
     assert "Please add up the invoices." in context.text
     assert "The office is in Oslo" in context.text
+
+
+async def test_erasure_reaches_old_tasks_their_events_and_their_session(old):
+    memory, erased = old.memory, set()
+    for scope in ("acme", "promoting", "default"):
+        erased |= {task.id for task in await memory.tasks(scope=scope)}
+        await memory.erase(scope=scope)
+    assert "finished" in erased and await memory.session("chat").history() == []
+    assert not erased & {event.task_id async for event in memory.events(follow=False)}

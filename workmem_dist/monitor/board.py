@@ -88,6 +88,8 @@ class Board:
 
     async def _follow(self) -> None:
         async for event in monitor_events(self._namespace.patient(), self._cursor, follow=True):
+            if event.type == ERASED:
+                self._recent.clear()
             self._recent.append(event)
             self._on_event(event)
             if event.type in (GAP, ERASED):

@@ -46,7 +46,7 @@ class EventMetrics:
 
     def count(self, event: Event) -> None:
         if event.type in (GAP, ERASED):
-            self._gaps.inc()
+            self._gaps.inc(event.type == GAP)
             self._since.clear()
         elif event.type in ("task.succeeded", "task.failed", "task.cancelled", "task.deleted"):
             self._since.pop(event.task_id, None)

@@ -3,9 +3,8 @@
 from workmem_dist.longterm.protocol import Origin
 from workmem_dist.runtime.services import Services
 from workmem_dist.store import erasure
+from workmem_dist.store.schema.constants import LAST_EPOCH
 from workmem_dist.store.sessions import SessionStore, erase_sessions
-
-LAST_EPOCH = 2**31 - 1
 
 
 async def erase(services: Services, scope: str) -> dict[str, int]:

@@ -35,6 +35,7 @@ COMPACT_FROM = 64  # finished steps
 COMPACT_DELAY = 250  # a task that is about to end needs no digests
 SHORTEST_RETENTION = 1000  # lets those who wait for a task read its outcome
 ABANDONED_AFTER = 600_000
+LAST_EPOCH = 2**31 - 1  # a fence that no promotion passes
 UNLISTED = "0"  # in `scopes`, in place of the creation time of a task that only erasure is to find
 LANE_LIFE = 3_600_000
 MONITOR_LENGTH = "100000"

@@ -38,7 +38,11 @@ function ACTIONS.leave()
   for _, field in ipairs(call('HKEYS', settings)) do
     if field:find('^scope:') then return 1 end
   end
-  call('UNLINK', turns, ids, settings, fences)
+  call('UNLINK', turns, ids, settings)
+  for _, epoch in ipairs(call('HVALS', fences)) do
+    if tonumber(epoch) == $LAST_EPOCH then return 1 end  -- An erased task may still be promoting.
+  end
+  call('UNLINK', fences)
   return 1
 end
 
