@@ -24,7 +24,7 @@ COMMANDS = {name for source in LUA.values() for name in re.findall(r"call\('([A-
 COMMANDS |= {"EVAL", "EVALSHA", "HSCAN", "ZSCAN", "XREAD", "XRANGE", "CONFIG", "INFO", "SUBSCRIBE", "SSUBSCRIBE"}
 ROWS = {"step": StepRow, "state": TaskRow, "fact": FactRow}
 LOOK_ALIKES = {
-    "workmem_dist.longterm.importing": ["\t"] * 3,  # the same
+    "workmem_dist.longterm.importing": ["\t"] * 3,  # in the input of a hash
     "workmem_dist.monitor.guard": ["GET"],  # HTTP's
     "workmem_dist.plans.text": ["\t"],  # in a user's YAML
 }
