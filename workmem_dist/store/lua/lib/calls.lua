@@ -1,10 +1,16 @@
 -- The frames that the scripts' bodies run in. Each returns the reply as JSON.
 
+local function has_text(reply)
+  for _, value in pairs(reply) do
+    if type(value) == 'string' or type(value) == 'table' then return true end
+  end
+end
+
 -- A kept reply that may quote a task's data names the task, so that erasure finds it.
 local function attributed(reply)
   if reply.outcomes then
     for number, outcome in pairs(reply.outcomes) do outcome.about = outcome.detail and args.reports[tonumber(number)].task end
-  elseif next(reply) then
+  elseif has_text(reply) then
     reply.about = reply.existing or Tasks.loaded[1] and Tasks.loaded[1].handle
   end
   return reply

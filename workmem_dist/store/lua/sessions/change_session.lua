@@ -8,7 +8,7 @@ local ACTIONS = {}
 
 function ACTIONS.enrol()
   call('HSETNX', settings, args.user, 0)
-  if call('PTTL', settings) < 0 then call('PEXPIRE', settings, args.idle) end
+  call('PEXPIRE', settings, args.idle, 'NX')
 end
 
 function ACTIONS.forgot()
