@@ -204,11 +204,13 @@ async def test_a_correction_asks_before_redoing_a_step_that_acted(memory):
     assert await statuses(task) == {"a": "waiting"}
 
 
-async def test_the_redo_of_a_step_with_idempotent_effects_asks_nobody(memory):
+async def test_an_idempotent_receipt_is_kept_for_a_redo_only_if_a_person_agrees(memory):
     effect = Effect()
     agent = acting(effect, idempotent=True)
     task, _ = await run(memory, agent, [Step("a")])
     await task.redo("a")
+    assert (await task.snapshot()).steps["a"].status == "waiting"
+    await task.answer("a", "yes")
     async with running(crew_of(agent).work(memory)):
         assert (await ending(task)).status == "succeeded"
     assert len(set(effect.keys)) == 1

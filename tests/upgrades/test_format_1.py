@@ -126,8 +126,9 @@ async def test_a_correction_asks_and_keeps_the_latest_receipts(old, id, generati
     assert len(set(old.old_keys(id, "charge"))) == generations
     task = old.memory.task(id)
     assert (await task.correct("price", 12)).relied == ["charge", "mail"]
-    assert (await task.snapshot()).steps["charge"].status == "waiting"
-    await task.answer("charge", "yes")
+    for name in ("charge", "mail"):  # The mail's effect is idempotent.
+        assert (await task.snapshot()).steps[name].status == "waiting"
+        await task.answer(name, "yes")
     assert (await old.finish(id)).results == {name: [12, old.receipt(id, name)] for name in ("charge", "mail")}
     assert old.agents.effects == []
 

@@ -19,7 +19,7 @@ async def search(viewer: Viewer, query: str) -> list[Hit]:
     """The best passages first."""
     if not (query := check_text(query, "query").strip()):
         raise InvalidValue("query is empty: give the words or the id to look for")
-    viewer.show_fact_names(await viewer.task.state())
+    viewer.show_search(await viewer.task.state())
     ranking, slice_ends = Ranking(query), 0.0
     async for ref, encoded in _values(viewer):
         for _ in ranking.scan(ref, encoded):

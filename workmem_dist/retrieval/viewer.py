@@ -11,6 +11,7 @@ from workmem_dist.store import reads
 from workmem_dist.store.schema.constants import NEVER
 from workmem_dist.store.schema.requests import Read
 from workmem_dist.store.schema.rows import FactRow, NoteRow, SpecRow, StepRow, TaskRow
+from workmem_dist.store.task_io import lost
 from workmem_dist.store.tasks import TaskStore
 from workmem_dist.transaction.staged_fact import StagedFact
 from workmem_dist.transaction.transaction import Transaction
@@ -44,6 +45,7 @@ class Viewer:
         self.staged: Mapping[str, StagedFact] = of.facts.changed if of else {}
         self.staged_constraints: Mapping[str, bool] = of.constraints if of else {}
         self._transaction = of
+        self._row: StepRow | None = None
         self._parents = frozenset(self.spec.parents)
         self._facts: dict[str, FactRow] = {}
         self._outcomes: dict[str, Read] = {}
@@ -74,7 +76,7 @@ class Viewer:
         for name, (row, result) in found.items():
             if name not in self._parents and name != self.step_id:
                 self._outcomes[name] = reads.of_outcome(name, row)
-            if self._is_later(name, row.serial or row.changed) and not (asked and await self._was_sent_back()):
+            if self._is_later(name, row.order) and not (asked and (await self._own_row()).keeps_notes):
                 outcomes[name] = StepOutcome("after this step", None, None, row, hidden=True)
                 continue
             if row.has_withdrawn_result and name in self._parents and self.spec.when != "succeeded":
@@ -95,10 +97,10 @@ class Viewer:
             if note.step and note.kind != "feedback":
                 author, is_own = rows[note.step], note.step == self.step_id
                 if not is_own:
-                    self._notes[str(number)] = reads.of_notes(note.step, author)
-                if number <= author.notes_from or (
-                    not is_own and self._is_later(note.step, author.serial or author.changed or NEVER)
-                ):
+                    self._notes[str(number)] = read = reads.of_notes(note.step, author)
+                    if author.outdated_notes and not self._is_later(note.step, author.order or NEVER):
+                        self._rely_on(read)  # Its redo is yet to write what may take this note's place.
+                if number <= author.notes_from or (not is_own and self._is_later(note.step, author.order or NEVER)):
                     continue
             kept[number] = note
         return kept
@@ -123,6 +125,10 @@ class Viewer:
         """Call this for anything that would have shown a fact if it had been there. `state` is from before."""
         self._rely_on(reads.of_fact_names(state))
 
+    def show_search(self, state: TaskRow) -> None:
+        self.show_fact_names(state)
+        self._rely_on(reads.of_search(state))
+
     def show_constraints(self, state: TaskRow) -> None:
         self._rely_on(reads.of_constraints(state))
 
@@ -133,9 +139,11 @@ class Viewer:
         if self._transaction:
             self._transaction.facts.read_set.add(read)
 
-    def _is_later(self, step_id: str, place: int) -> bool:
-        return 0 < self.serial <= place and step_id not in self._parents
+    def _is_later(self, step_id: str, order: int) -> bool:
+        return 0 < self.serial <= order and step_id not in self._parents
 
-    async def _was_sent_back(self) -> bool:
-        row = await self.task.steps.one(str(self.step_id))
-        return bool(row and row.keeps_notes)
+    async def _own_row(self) -> StepRow:
+        self._row = self._row or await self.task.steps.one(str(self.step_id))
+        if not self._row:
+            raise lost(self.task.id, self.step_id)
+        return self._row

@@ -1,22 +1,27 @@
 """What a step can rely on beside a fact's value. Each has a key that no fact can have."""
 
-from workmem_dist.store.schema.constants import CONSTRAINTS, DIGESTS, FACT_NAMES, NOTES, RESULT
+from workmem_dist.store.schema.constants import CONSTRAINTS, DIGESTS, FACT_NAMES, NOTES, RESULT, SEARCHED
 from workmem_dist.store.schema.requests import Read
 from workmem_dist.store.schema.rows import StepRow, TaskRow
 
 
 def of_outcome(step_id: str, step: StepRow) -> Read:
     """Its result, its error or its definition."""
-    return Read(RESULT + step_id, 0, step.changed)
+    return Read(RESULT + step_id, 0, step.voided)
 
 
 def of_notes(step_id: str, step: StepRow) -> Read:
-    return Read(NOTES + step_id, 0, step.changed)
+    return Read(NOTES + step_id, 0, step.voided)
 
 
 def of_fact_names(state: TaskRow) -> Read:
     """That there are no other facts."""
     return Read(FACT_NAMES, 0, state.clock)
+
+
+def of_search(state: TaskRow) -> Read:
+    """That no other step has a result or notes."""
+    return Read(SEARCHED, 0, state.clock)
 
 
 def of_constraints(state: TaskRow) -> Read:

@@ -18,7 +18,8 @@ INLINE_BYTES = 16_384  # of its inputs come with a claim
 TICK = 100  # slots between two commits
 NEVER = 10**12 - 1  # a slot after all others
 # The keys of reads that are not of a fact; see store/reads.py. A step's id follows the first two.
-RESULT, NOTES, FACT_NAMES, CONSTRAINTS, DIGESTS = "\x01", "\x02", "\x03facts", "\x03constraints", "\x03digests"
+RESULT, NOTES = "\x01", "\x02"
+FACT_NAMES, SEARCHED, CONSTRAINTS, DIGESTS = "\x03facts", "\x03search", "\x03constraints", "\x03digests"
 STAYS = "stays"  # what a dropped step's `dropped` becomes when a person keeps it
 COORDINATORS = ""  # the role under which they wait to be woken
 CHECK_LEASES = "check"  # tells a holder that it may have lost a step

@@ -95,6 +95,7 @@ class Ledger(StrEnum):
 
     reads = auto()  # step, attempt, page
     writes = auto()  # step, page
+    aside = auto()  # step, page: writes that are set aside
     result = auto()  # step, number: a result that a redo replaced
     fact = auto()  # key, version: an entry that a redo replaced
     report = auto()  # the paged commit that is under way

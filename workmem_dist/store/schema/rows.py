@@ -50,6 +50,7 @@ class TaskRow(Struct, omit_defaults=True):
     jobs: int = 0
     exclusive: list[dict[str, Any]] | None = None  # a stack of jobs
     spreading: bool = False  # whether a reopening or an edit of the plan is half done
+    has_reopened: bool = False  # whether any step was ever reopened
     revised: bool = False  # whether any read was ever made void
     uncompacted: int = 0
     compaction_credit: int = 0  # grows when a step ends
@@ -100,6 +101,7 @@ class Standing(Struct, gc=False):
     error: str | None = None
     skipped_for: str | None = None
     overruled: bool = False
+    had_notes: bool = False
 
 
 class StepRow(Struct, omit_defaults=True, gc=False):
@@ -136,6 +138,7 @@ class StepRow(Struct, omit_defaults=True, gc=False):
     error: str | None = None
     skipped_for: str | None = None
     changed: int = 0  # when the outcome last changed
+    voided: int = 0  # when reads of it were last made void
     earlier: int = 0  # results that redos replaced
     has_withdrawn_result: bool = False  # whether the last of those is of effects that stand
     planner: bool = False
@@ -146,7 +149,10 @@ class StepRow(Struct, omit_defaults=True, gc=False):
     # What it read, wrote and did.
     basis: int | None = None  # the clock when it was last claimed
     serial: int = 0  # its place in the order of commits
-    floor: int = 0  # the latest serial among those that it stands behind, while it has none
+    floor: int = 0  # its place, if it ended without a commit
+    moved: bool = False  # whether its serial has risen since it last ended
+    cleared: bool = False  # whether its writes, if any, are set aside; see lua/lib/ordering.lua
+    aside_pages: int = 0
     read_attempt: int = 0
     read_pages: int = 0
     write_pages: int = 0
@@ -179,6 +185,11 @@ class StepRow(Struct, omit_defaults=True, gc=False):
     def place(self) -> int:
         """Where the step stands in its plan."""
         return int(self.rank[-5:], 16)
+
+    @property
+    def order(self) -> int:
+        """Where it stands among the steps that have ended. 0 if it never has."""
+        return self.serial or self.floor or self.changed
 
     @property
     def question(self) -> str | None:

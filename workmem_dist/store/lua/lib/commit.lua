@@ -77,7 +77,7 @@ function FINISH.complete(task, id, step, report, commit)
   if step.promote then Links.add(task, $Index.promote, 'step', id) elseif step.serial then Links.remove(task, $Index.promote, 'step', id) end
   local has_new_result = Results.replace(task, id, step, report.result)
   -- Its serial orders the step among the others for good: a redo sees only what those before it wrote.
-  step.serial, step.floor, step.error, step.planner = step.serial or commit.slot, nil, nil, report.edit and true
+  step.serial, step.error, step.planner = step.serial or commit.slot, nil, report.edit and true
   Steps.finish(task, id, step, 'succeeded', has_new_result)
   -- A critic that depends on what it sent back judges again, even if that comes out the same.
   step.sent_back = report.sends_back and true

@@ -6,8 +6,12 @@ function Notes.add(task, index, owner, note)
   return task.state.notes
 end
 
+-- Whether the step has any that are not outdated.
+function Notes.exist(task, id, step)
+  return members(task.key.links, join($Index.note, id), '1', padded(step.notes_from or 0) .. '\n')[1] and true
+end
+
 -- Steps no longer see the step's notes so far. Those that were shown one are redone once it has ended again.
 function Notes.outdate(task, id, step)
-  local later = members(task.key.links, join($Index.note, id), '1', padded(step.notes_from or 0) .. '\n')[1]
-  if later then step.notes_from, step.outdated_notes = task.state.notes, true end
+  if Notes.exist(task, id, step) then step.notes_from, step.outdated_notes = task.state.notes, true end
 end

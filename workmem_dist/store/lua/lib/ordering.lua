@@ -2,9 +2,9 @@
 -- as when it first succeeds in a redo. The step then moves too, and runs again if that changes what it would see.
 local ENTRIES_CHECKED = 8
 
--- Where the step, or the latest of those behind which it has to stand, is in that order.
+-- A step that ended without a commit has a `floor` in place of a serial.
 function Ordering.floor_of(step)
-  return math.max(step.serial or 0, step.floor or 0)
+  return step.serial or step.floor or 0
 end
 
 -- Whether another step has written the fact after `slot`, up to `floor`. Increments do not mind each other's order.
@@ -30,14 +30,12 @@ local function has_missed_something(task, id, step, floor)
   return false
 end
 
--- Returns whether the step had run, and has moved.
+-- Returns whether the step has moved.
 function Ordering.keep_behind(task, id, step, floor)
   if floor <= Ordering.floor_of(step) then return false end
-  local stood_at = step.serial or step.basis
-  -- A step that is yet to run will commit later anyway. One that ends without a commit passes the floor on.
-  if not step.serial then step.floor = floor end
-  if not stood_at or stood_at >= floor then return false end
-  if step.serial then step.serial = Tasks.tick(task) end
+  local saw_up_to = step.serial or (step.attempts and step.floor) or step.basis
+  if step.serial or step.floor then step[step.serial and 'serial' or 'floor'], step.moved = Tasks.tick(task), true end
+  if not saw_up_to or saw_up_to >= floor then return step.floor ~= nil end
   if step.status == 'running' or has_missed_something(task, id, step, floor) then Reopening.invalidate(task, id, step) end
   if step.planner then Jobs.add(task, {kind = 'follow_planner', step = id}) end
   return true
@@ -50,11 +48,39 @@ function Ordering.follow_planner(task, job)
     if not Jobs.may_go_on(task) then return false end
     local step = Steps.edit(task, id)
     -- One that has ended is reopened in any case, so that its own dependants move as it ends again.
-    if Ordering.keep_behind(task, id, step, floor) or (Steps.ENDED[step.status] and step.changed < floor and not step.serial) then
+    if Ordering.keep_behind(task, id, step, floor) then
       Reopening.block(task, id, step)
       Jobs.add(task, {kind = 'admit', steps = {id}})
     end
     job.cursor, budget = id, budget - 1
   end
   return task.state.cancelling or #added < 32
+end
+
+-- A step that has run before runs again in its old place. Any other runs at the end.
+function Ordering.place_to_run(task, id, step)
+  step.serial, step.floor = step.serial or (step.attempts and step.floor) or nil, nil
+  if (step.moved or not step.serial) and Links.first(task, $Index.pending, id) then
+    Jobs.add_urgent(task, {kind = 'clear_ahead', step = id})
+  end
+end
+
+-- A step that runs at the end of the order must not see what its own dependants wrote before they were reopened.
+-- So their writes are set aside, until they have run again: {step, cursor}.
+function Ordering.clear_ahead(task, job)
+  local children = members(task.key.links, join($Index.pending, job.step), 32, job.cursor)
+  for _, id in ipairs(children) do
+    if not Jobs.may_go_on(task) then return false end
+    local step = Steps.read(task, id)
+    if step.status == 'blocked' and not step.cleared then
+      Steps.edit(task, id).cleared = true
+      if step.write_pages then
+        Reopening.invalidate(task, id, step, step.keeps_notes)
+        Writes.set_aside(task, id, step)
+      end
+      Jobs.add_urgent(task, {kind = 'clear_ahead', step = id})
+    end
+    job.cursor, budget = id, budget - 1
+  end
+  return #children < 32
 end

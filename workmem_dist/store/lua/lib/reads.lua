@@ -86,7 +86,7 @@ function Reads.invalidate_readers(task, job)
     if tonumber(slot) >= job.to or task.state.cancelling then return true end
     local step = Steps.read(task, id)
     local is_pinned = holder == '0' or holder == held_by_notes(step)
-    if tonumber(version) < job.version and (step.serial or $NEVER) > job.serial and (is_pinned or tonumber(holder)) then
+    if tonumber(version) < job.version and (step.serial or step.floor or $NEVER) > job.serial and (is_pinned or tonumber(holder)) then
       -- A running step's own reads are checked when it commits, but not those that an earlier attempt pinned.
       if step.status ~= 'running' then
         Reopening.redo(task, id, Steps.edit(task, id))

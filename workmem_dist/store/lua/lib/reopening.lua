@@ -12,7 +12,8 @@ function Reopening.block(task, id, step)
   if Steps.ENDED[step.status] then
     Lifecycle.reopen(task)
     if step.status == 'failed' and not step.allow_failure then task.state.failures = task.state.failures - 1 end
-    step.standing = {status = step.status, error = step.error, skipped_for = step.skipped_for}
+    task.state.has_reopened = true
+    step.standing = {status = step.status, error = step.error, skipped_for = step.skipped_for, had_notes = Notes.exist(task, id, step)}
     step.dirty, step.sent_back, step.skipped_for = step.sent_back, nil, nil
     take_out_of_digests(task, id, step)
     Jobs.add_urgent(task, {kind = 'block_dependants', step = id})
@@ -43,6 +44,7 @@ function Reopening.redo(task, id, step, keeps_notes)
 end
 
 function Reopening.restore(task, id, step)
+  if step.aside_pages then Writes.put_all_back(task, id, step) end
   step.error, step.skipped_for = step.standing.error, step.standing.skipped_for
   Steps.finish(task, id, step, step.standing.status)
 end
@@ -64,6 +66,7 @@ function Reopening.send_back(task, request)
   Events.emit(task, 'step.sent_back', 'step', id, 'by', request.by or '')
   local just_resolved = step.status == 'failed' and step.resolved
   Reopening.redo(task, id, step, true)
+  step.floor = nil  -- One that never succeeded is tried anew, on the facts as they are now.
   if just_resolved then step.must_ask = nil end
   if step.standing then step.standing.overruled = true end
   budget = budget - 2
@@ -84,6 +87,10 @@ end
 function Reopening.tell_readers(task, id, step, stood_at)
   if stood_at then Reads.void_all(task, $RESULT .. id, stood_at) end
   if stood_at and step.was_digested then Reads.void_all(task, $DIGESTS, stood_at) end
+  local standing = step.standing
+  if standing and ((step.status == 'succeeded' and standing.status ~= 'succeeded') or (not standing.had_notes and Notes.exist(task, id, step))) then
+    Reads.void_all(task, $SEARCHED, step.serial or step.floor or $NEVER)
+  end
   if step.outdated_notes then Reads.void_all(task, $NOTES .. id, 0) end
-  step.was_digested, step.outdated_notes = nil, nil
+  step.was_digested, step.outdated_notes, step.voided = nil, nil, task.state.clock
 end

@@ -72,12 +72,14 @@ end
 function Steps.finish(task, id, step, status, has_new_result)
   local state = task.state
   Steps.set_status(task, step, status)
-  local stood_at = step.standing and math.min(step.serial or $NEVER, step.changed)
+  local stood_at = step.standing and math.min(step.serial or step.floor or $NEVER, step.changed)
   if step.serial and status ~= 'succeeded' and status ~= 'cancelled' then Reopening.withdraw_work(task, id, step) end
   Tasks.tick(task)
   local differs = has_new_result or not is_as_it_stood(step)
   if status ~= 'cancelled' and (stood_at or step.outdated_notes) then Reopening.tell_readers(task, id, step, differs and stood_at) end
   if differs then step.changed = state.clock end
+  step.floor = not step.serial and (step.floor or state.clock) or nil
+  if step.standing or step.cleared then step.cleared, step.moved, step.aside_pages = nil, nil, nil end
   step.standing, step.dirty, step.redoing, step.resolved, step.keeps_notes = nil, nil, nil, nil, nil
   if status == 'failed' and not step.allow_failure then state.failures = state.failures + 1 end
   state.uncompacted = state.uncompacted + call('ZADD', task.key.uncompacted, state.clock, id)
@@ -97,6 +99,7 @@ function Steps.make_ready(task, id, step)
     if step.standing.status ~= 'failed' then step.error = nil end
     tally(step, 'round', 1)
   end
+  if task.state.has_reopened then Ordering.place_to_run(task, id, step) end
   Steps.set_status(task, step, 'ready')
   if step.serial and step.updated_key then
     Contention.enter(task, id, step, step.updated_key, step.serial)

@@ -23,7 +23,11 @@ end
 
 local function retract(task, id, key, slot)
   local entry = History.at(task, key, slot)
-  if entry and entry.author == id then Revisions.revise(task, key, slot, nil, {author = id}) end
+  if not (entry and entry.author == id) then return nil end
+  local was_marked = Facts.load(task, key).promote
+  local fact = Revisions.revise(task, key, slot, nil, {author = id})
+  return {key = key, op = entry.op, kind = entry.kind, value = entry.value, size = entry.size, slot = slot,
+    promote = was_marked and not fact.promote or nil}
 end
 
 -- Returns the slot that the write took.
@@ -49,17 +53,47 @@ function Writes.apply_page(task, id, step, writes, commit)
   call('HSET', task.key.ledger, join($Ledger.writes, id, commit.write_pages), cjson.encode(slots))
 end
 
--- {step, pages}
+-- {step, pages, aside}. With `aside`, the writes are kept for `put_back`.
 function Writes.retract(task, job)
-  local field = join($Ledger.writes, job.step, job.pages)
-  for key, slot in pairs(cjson.decode(call('HGET', task.key.ledger, field))) do retract(task, job.step, key, slot) end
+  local field, retracted = join($Ledger.writes, job.step, job.pages), {}
+  for key, slot in pairs(cjson.decode(call('HGET', task.key.ledger, field))) do
+    retracted[#retracted + 1] = retract(task, job.step, key, slot)
+  end
   call('HDEL', task.key.ledger, field)
+  if job.aside then call('HSET', task.key.ledger, join($Ledger.aside, job.step, job.pages), cjson.encode(retracted)) end
   job.pages, budget = job.pages - 1, budget - 1
   return job.pages == 0
 end
 
+-- {step, pages}
+function Writes.put_back(task, job)
+  local field, slots = join($Ledger.aside, job.step, job.pages), {}
+  for _, write in ipairs(cjson.decode(call('HGET', task.key.ledger, field))) do
+    slots[write.key] = write.slot
+    Revisions.revise(task, write.key, write.slot, write, {author = job.step})
+  end
+  call('HDEL', task.key.ledger, field)
+  call('HSET', task.key.ledger, join($Ledger.writes, job.step, job.pages), cjson.encode(slots))
+  job.pages = job.pages - 1
+  return job.pages == 0
+end
+
+local function run(task, job)
+  if job.pages and not Writes[job.kind](task, job) then Jobs.add_exclusive(task, job) end
+end
+
 function Writes.retract_all(task, id, step)
-  local job = step.write_pages and {kind = 'retract', step = id, pages = step.write_pages}
-  if job and not Writes.retract(task, job) then Jobs.add_exclusive(task, job) end
+  run(task, {kind = 'retract', step = id, pages = step.write_pages})
   step.write_pages = nil
+end
+
+-- Only a step that has acted can get its old outcome back after this, if a person declines its redo.
+function Writes.set_aside(task, id, step)
+  run(task, {kind = 'retract', step = id, pages = step.write_pages, aside = step.effects})
+  step.write_pages, step.aside_pages = nil, step.effects and step.write_pages
+end
+
+function Writes.put_all_back(task, id, step)
+  run(task, {kind = 'put_back', step = id, pages = step.aside_pages})
+  step.write_pages = step.aside_pages
 end
