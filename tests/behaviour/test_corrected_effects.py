@@ -1,9 +1,10 @@
 """A correction never leaves an effect, or an approval, standing on the wrong value unasked."""
 
 import pytest
-from driving import claimed, statuses
+from driving import claimed, crew_of, ending, statuses
+from support import running, until
 
-from workmem_dist import Conflict, EffectUnknown, LeaseLost, Retry, Step
+from workmem_dist import Conflict, EffectUnknown, LeaseLost, PermanentError, Retry, Step
 
 pytestmark = pytest.mark.anyio
 
@@ -80,3 +81,56 @@ async def test_a_step_that_parks_inside_a_reservation_settles_it(memory, task):
             spent.actual = 10
             await claim.ask("Go on?")
     assert (await task.snapshot()).spent == 10
+
+
+@pytest.mark.parametrize(("answer", "status", "refunded"), [("yes", "skipped", "paid"), ("no", "succeeded", None)])
+async def test_a_step_that_has_acted_is_skipped_only_if_a_person_agrees(memory, answer, status, refunded):
+    async def agent(claim):
+        if claim.step.id == "check" and not await claim.get("in_stock"):
+            raise PermanentError("out of stock")
+        if claim.step.id == "charge":
+            return await claim.once("charge", lambda _: "paid")
+        return (await claim.inputs()).get("charge")
+
+    steps = [Step("check"), Step("charge", after="check"), Step("refund", after="charge", when="failed")]
+    task = await memory.create_task("Sell", steps, facts={"in_stock": True})
+    async with running(crew_of(agent).work(memory)):
+        await task.wait(30)
+        await task.correct("in_stock", False)
+        await until(task, "step.waiting", "charge")
+        await task.answer("charge", answer)
+        outcome = await ending(task)
+    assert ((await statuses(task))["charge"], outcome.results.get("refund")) == (status, refunded)
+
+
+@pytest.mark.parametrize(("answer", "status"), [("yes", "skipped"), ("no", "succeeded")])
+async def test_a_planner_drops_a_step_that_has_acted_only_if_a_person_agrees(memory, answer, status):
+    async def agent(claim):
+        if claim.step.id == "plan":
+            return await claim.add_steps([Step(name, after="plan") for name in await claim.get("payees")])
+        await claim.increment("paid", await claim.once("pay", lambda _: 5))
+
+    task = await memory.create_task("Pay", [Step("plan")], facts={"payees": ["ann", "bob"]})
+    async with running(crew_of(agent).work(memory)):
+        await task.wait(30)
+        await task.correct("payees", ["ann"])
+        await until(task, "step.waiting", "bob")
+        await task.answer("bob", answer)
+        outcome = await task.wait(30)
+    assert ((await statuses(task))["bob"], "bob" in outcome.errors) == (status, answer == "yes")
+    assert outcome.facts["paid"] == (5 if answer == "yes" else 10)
+
+
+async def test_declining_a_redo_gives_back_the_writes_that_were_set_aside(memory):
+    task = await memory.create_task("Tell", [Step("work"), Step("mail", after="work", when="always")])
+    await (await claimed(memory)).fail(PermanentError("down"))
+    mail = await claimed(memory)
+    await mail.set("mailed", await mail.once("mail", lambda _: "sent"))
+    await mail.complete("told")
+    await task.redo("work")
+    work = await claimed(memory)
+    assert await work.get("mailed") is None
+    await work.complete()
+    await task.answer("mail", "no")
+    outcome = await task.wait(30)
+    assert (outcome.results["mail"], outcome.facts) == ("told", {"mailed": "sent"})
