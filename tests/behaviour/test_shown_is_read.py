@@ -56,13 +56,15 @@ async def test_numbers_that_are_handed_out_are_distinct(memory, change):
 
 
 async def test_a_running_total_is_shown_only_when_it_is_wanted(memory):
-    task = await memory.create_task("Add", [Step("add"), Step("other"), Step("named", "Report the total")])
+    task = await memory.create_task(
+        "Add", [Step("add"), Step("other"), Step("named", "Report the total")], facts={"rate": 47}
+    )
     adder = await claimed(memory)
-    await adder.increment("total", 100 * await adder.get("rate", 47))
+    await adder.increment("total", 100 * await adder.get("rate"))
     await adder.complete()
     for shown in False, True:
         claim = await claimed(memory)
-        assert ("4700" in (await claim.context(500)).text) == shown
+        assert ("4700" in (await claim.context(500, exclude=["rate"])).text) == shown
         await claim.complete()
     assert (await task.correct("rate", 2, dry_run=True)).may_follow == ["named"]
 
@@ -108,7 +110,7 @@ async def test_constraints_are_withdrawn_with_their_step_s_other_writes(memory):
             await claim.constrain("Be polite", met=True)
             for number in range(30):
                 await claim.constrain(f"Refund {await claim.get('amount')} in part {number}")
-        return re.findall(r"Refund \d+", (await claim.context(2000, exclude=["amount"])).text)
+        return re.findall(r"(Refund \d+) in", (await claim.context(2000, exclude=["amount"])).text)
 
     steps = [Step("policy"), Step("act", after="policy")]
     task = await memory.create_task("Refund", steps, facts={"amount": 4900}, constraints=["Be polite"])
@@ -119,3 +121,37 @@ async def test_constraints_are_withdrawn_with_their_step_s_other_writes(memory):
     assert (await task.snapshot()).constraints == {"Be polite": True} | {
         f"Refund 49 in part {n}": False for n in range(30)
     }
+
+
+@pytest.mark.parametrize("way", ["get", "facts", "search", "context"])
+async def test_no_update_is_lost_when_the_fact_was_seen_to_be_absent(memory, way):
+    await memory.create_task("Sell", [Step("a"), Step("b")])
+    first, second = await claimed(memory), await claimed(memory)
+    for claim in first, second:
+        await WAYS[way](claim)
+        await claim.set("stock", [claim.step.id])
+    await first.complete()
+    with pytest.raises(Conflict):
+        await second.complete()
+
+
+@pytest.mark.parametrize("way", ["get", "read", "pin"])
+async def test_a_fact_that_was_asked_for_guards_an_update(memory, way):
+    await memory.create_task("Sell", [Step("a"), Step("b")], facts={"stock": 1})
+    first, second = await claimed(memory), await claimed(memory)
+    for claim in first, second:
+        await WAYS[way](claim)
+        await claim.update("stock", lambda stock: stock - 1)
+    await first.complete()
+    with pytest.raises(Conflict):
+        await second.complete()
+
+
+async def test_an_effect_uses_only_a_number_that_will_land(memory):
+    async def agent(claim):
+        await claim.set("number", number := await claim.get("number", 0) + 1)
+        return [number, await claim.once("send", lambda _: number)]
+
+    task = await memory.create_task("Number", [Step(f"s{n}") for n in range(8)])
+    async with running(crew_of(agent).work(memory)):
+        assert sorted((await task.wait(30)).results.values()) == [[n, n] for n in range(1, 9)]

@@ -45,6 +45,7 @@ class Gathering:
     def show(self, refs: Sequence[str]) -> None:
         """Call this with what the context holds."""
         self._viewer.show(ref for ref in refs if ref not in self._withheld)
+        self._viewer.show((f"fact:{name}" for name in self._request.pin), asked=True)
         self._viewer.show_constraints(self._state)
         self._viewer.show_fact_names(self._state)
         if any(ref.startswith("digest:") for ref in refs):
@@ -72,6 +73,9 @@ class Gathering:
         )
         steps = found.steps
         facts = await viewer.facts(dict.fromkeys([*request.pin, *viewer.staged], FactRow()) | found.facts)
+
+        if len(found.facts) >= survey.fact_count:
+            viewer.show_that_no_fact_is_left()
 
         async def outcomes(names: Iterable[str], asked: bool = False) -> dict[str, StepOutcome]:
             return await viewer.outcomes(

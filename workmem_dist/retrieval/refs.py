@@ -60,7 +60,7 @@ class Refs:
             "recalled": self._recalled,
         }
         text = await items[kind](name) if kind in items else None
-        self._viewer.show([ref])
+        self._viewer.show([ref], asked=True)
         if text is None:
             raise NotFound(f"task {self._task.id!r} has nothing at ref {ref!r:.300}; the ref 'index' lists what it has")
         return text
@@ -154,6 +154,7 @@ class Refs:
             )
             if stored and (key in viewer.staged or fact.kind != "unset"):
                 lines.append((f"fact:{key}", _glimpse(stored)))
+        viewer.show_that_no_fact_is_left()
         return lines
 
     async def _notes(self) -> list[Line]:

@@ -27,6 +27,7 @@ async def search(viewer: Viewer, query: str) -> list[Hit]:
                 await anyio.lowlevel.checkpoint()
                 slice_ends = time.monotonic() + SLICE_SECONDS
     hits = ranking.hits()
+    viewer.show_that_no_fact_is_left()
     viewer.show(hit.ref for hit in hits)
     return hits
 

@@ -105,15 +105,15 @@ class Viewer:
             kept[number] = note
         return kept
 
-    def show(self, refs: Iterable[str]) -> None:
-        """A ref that turned out to name nothing was shown too."""
+    def show(self, refs: Iterable[str], *, asked: bool = False) -> None:
+        """A ref that turned out to name nothing was shown too. One that was `asked` for by name is as a `get`."""
         if not self._transaction:
             return
         facts = self._transaction.facts
         for ref in refs:
             kind, _, name = ref.partition(":")
             if kind == "fact" and name in self._facts:
-                facts.show(name, self._facts[name])
+                facts.show(name, self._facts[name], asked=asked)
             elif (
                 read := self._outcomes.get(name)
                 if kind in _OF_A_STEP
@@ -124,6 +124,11 @@ class Viewer:
     def show_fact_names(self, state: TaskRow) -> None:
         """Call this for anything that would have shown a fact if it had been there. `state` is from before."""
         self._rely_on(reads.of_fact_names(state))
+
+    def show_that_no_fact_is_left(self) -> None:
+        """Call this once every fact has been loaded."""
+        if self._transaction:
+            self._transaction.facts.show_all({key for key, row in self._facts.items() if row.kind != "unset"})
 
     def show_search(self, state: TaskRow) -> None:
         self.show_fact_names(state)

@@ -42,9 +42,7 @@ async def remove_traces(namespace: Namespace, partition: Partition, scope: str) 
 
 async def _clear_roster(namespace: Namespace, partition: Partition) -> None:
     """A worker that was confined to a task names it."""
-    key, cursor = partition.key(PartitionKey.roster), None
-    while cursor != "0":
-        cursor, page = await namespace.server.call(key, "HSCAN", key, cursor or 0, "COUNT", PAGE)
+    async for page in namespace.server.scan(partition.key(PartitionKey.roster), "HSCAN", "COUNT", PAGE):
         for holder, row in pairs(page).items():
             if task_id := msgspec.json.decode(row.partition(" ")[2], type=Presence).task:
                 try:

@@ -8,7 +8,7 @@ import msgspec
 
 from workmem_dist.store.commits import READS_A_PAGE
 from workmem_dist.store.namespace import pages
-from workmem_dist.store.schema.requests import Credentials, Read
+from workmem_dist.store.schema.requests import Credentials, Guard, Read
 from workmem_dist.store.schema.rows import JournalEntry
 from workmem_dist.store.task_io import VALUES_A_CALL, TaskIO
 
@@ -16,7 +16,7 @@ _parse_entry = msgspec.json.Decoder(JournalEntry).decode
 
 
 class EffectStart(NamedTuple):
-    """The effect has begun if nothing was found. With `void`, something that the step read has been corrected."""
+    """The effect has begun if nothing was found. With `void`, something that the step read has changed."""
 
     found: Literal["nothing", "receipt", "unknown", "void"]
     idempotency_key: str
@@ -38,12 +38,15 @@ class Journals:
             more = any(len(members) == VALUES_A_CALL for members in eras)
         return dict(sorted(entries.items(), key=lambda item: item[1].number))
 
-    async def start_effect(self, by: Credentials, key: str, idempotent: bool, reads: Sequence[Read]) -> EffectStart:
+    async def start_effect(
+        self, by: Credentials, key: str, idempotent: bool, reads: Sequence[Read], guards: Sequence[Guard]
+    ) -> EffectStart:
         reply = await self._io.write(
             "start_effect",
             by=by,
             key=key,
             idempotent=idempotent,
+            guards=guards[:READS_A_PAGE] or None,
             reads=await pin_all_but_a_page(self._io, by, reads, "effect"),
         )
         name = f"{self._io.keys.handle}\teffect\t{by.step}\t{reply.generation}\t{key}"

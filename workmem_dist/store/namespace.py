@@ -127,10 +127,8 @@ class Namespace:
         """Oldest first."""
         found: defaultdict[float, list[TaskKeys]] = defaultdict(list)
         for partition in self.keys.partitions:
-            key, cursor, created_at = partition.key(PartitionKey.created), None, dict[str, str]()
-            while cursor != "0":
-                cursor, page = await self.server.call(key, "ZSCAN", key, cursor or 0, "COUNT", PAGE)
-                created_at |= pairs(page)
+            scan = self.server.scan(partition.key(PartitionKey.created), "ZSCAN", "COUNT", PAGE)
+            created_at = {handle: created async for page in scan for handle, created in pairs(page).items()}
             for handle, created in created_at.items():
                 found[float(created)].append(TaskKeys(partition, handle))
         return [task for created in sorted(found) for task in found[created]]

@@ -140,12 +140,8 @@ class SessionStore:
 
 
 async def sessions_of(namespace: Namespace, scope: str) -> AsyncIterator[SessionStore]:
-    index, cursor = namespace.keys.sessions_of(digest(scope)), None
-    ids = set[str]()
-    while cursor != "0":
-        cursor, page = await namespace.server.call(index, "SSCAN", index, cursor or 0, "COUNT", PAGE)
-        ids.update(page)
-    for id in ids:
+    pages = namespace.server.scan(namespace.keys.sessions_of(digest(scope)), "SSCAN", "COUNT", PAGE)
+    for id in {id async for page in pages for id in page}:
         yield SessionStore(namespace, id, scope=scope)
 
 

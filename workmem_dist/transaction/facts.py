@@ -1,12 +1,12 @@
 """An attempt's view of the facts, and what it will write when it commits."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from workmem_dist.errors import InvalidValue
 from workmem_dist.model.bulky import Chunks
 from workmem_dist.model.names import check_name
 from workmem_dist.store.advance import Grant
-from workmem_dist.store.schema.requests import Read, Write
+from workmem_dist.store.schema.requests import Guard, Read, Write
 from workmem_dist.store.schema.rows import FactRow
 from workmem_dist.store.tasks import TaskStore
 from workmem_dist.transaction.reads import ReadSet
@@ -22,6 +22,7 @@ class StagedFacts:
         self._task = task
         self._grant = grant
         self._facts: dict[str, StagedFact] = {}
+        self._existing: Collection[str] | None = None  # Every fact that was set when it was first shown them all.
         self._own: dict[str, int] = {}  # For a redo, the slots of the writes that it replaces.
 
     def __getitem__(self, key: str) -> StagedFact:
@@ -61,6 +62,15 @@ class StagedFacts:
             fact.show(row, asked)
             self.read_set.add(Read(key, row.last, row.version))
 
+    def show_all(self, existing: Collection[str]) -> None:
+        """The handler was shown that there are no other facts."""
+        if self._existing is None:
+            self._existing = existing
+
+    def guards(self) -> list[Guard]:
+        """The versions that its changes so far hold for."""
+        return [Guard(key, fact.guard.version) for key, fact in self._facts.items() if fact.guard]
+
     async def update(self, key: str, change: Change) -> None:
         """It relies only on the version that it is last applied to."""
         fact = self[key]
@@ -71,6 +81,8 @@ class StagedFacts:
         fact = self[key]
         if fact.updated and fact.base:  # The function has seen the value.
             self.show(key, fact.base)
+        if self._existing is not None and key not in self._existing and not (fact.seen or fact.assigned):
+            fact.seen = FactRow()
         fact.assign(encoded, promote)
 
     async def refresh(self, fact: StagedFact) -> None:

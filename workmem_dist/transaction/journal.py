@@ -17,6 +17,7 @@ from workmem_dist.store.advance import Grant
 from workmem_dist.store.schema.requests import Read
 from workmem_dist.store.schema.rows import EntryKind, Wait
 from workmem_dist.store.tasks import TaskStore
+from workmem_dist.transaction.facts import StagedFacts
 
 # Gives the step up, to wait or else to run again, and ends the handler with these words.
 Leave = Callable[[Wait | None, str], Awaitable[NoReturn]]
@@ -34,10 +35,10 @@ class Spent:
 
 
 class Journal:
-    def __init__(self, task: TaskStore, grant: Grant, reads: Callable[[], list[Read]], leave: Leave) -> None:
+    def __init__(self, task: TaskStore, grant: Grant, facts: StagedFacts, leave: Leave) -> None:
         self._task = task
         self._by = grant.credentials
-        self._reads = reads
+        self._facts = facts
         self._leave = leave
         self._values: dict[tuple[str, str], str | None] | None = None if grant.entries else {}
         self._pinned: set[Read] = set()
@@ -95,12 +96,14 @@ class Journal:
                     await self._park(None, "was handed back before an effect, as its worker is stopping")
                 with self._working():
                     reads = self._unpinned()
-                    start = await self._task.journals.start_effect(self._by, key, idempotent, reads)
+                    start = await self._task.journals.start_effect(
+                        self._by, key, idempotent, reads, self._facts.guards()
+                    )
                     if start.found == "nothing":
                         self._pinned.update(reads)
                         return await self._perform(key, fn, start.idempotency_key)
                 if start.found == "void":
-                    await self._park(None, "will run again, as a value that it read was corrected")
+                    await self._park(None, "will run again, as a value that it read has changed")
                 if start.found == "unknown":
                     raise EffectUnknown(
                         f"effect {key!r} of step {self._by.step!r} was begun with idempotency key "
@@ -152,7 +155,7 @@ class Journal:
         return decode(encoded)
 
     def _unpinned(self) -> list[Read]:
-        return [read for read in self._reads() if read not in self._pinned]
+        return [read for read in self._facts.reads() if read not in self._pinned]
 
     @contextmanager
     def _working(self) -> Iterator[None]:

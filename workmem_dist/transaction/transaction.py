@@ -60,7 +60,7 @@ class Transaction:
 
     @cached_property
     def journal(self) -> Journal:
-        return Journal(self.task, self.grant, self.facts.reads, self._leave)
+        return Journal(self.task, self.grant, self.facts, self._leave)
 
     async def load(self) -> None:
         """Fetches what was too bulky to come with the claim."""

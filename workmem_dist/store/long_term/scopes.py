@@ -41,8 +41,4 @@ class Scopes:
 
 
 async def members(server: Server, key: str) -> set[str]:
-    found, cursor = set(), None
-    while cursor != "0":
-        cursor, page = await server.call(key, "SSCAN", key, cursor or 0, "COUNT", 500)
-        found.update(page)
-    return found
+    return {member async for page in server.scan(key, "SSCAN", "COUNT", 500) for member in page}

@@ -68,9 +68,7 @@ async def _scan(server: Server, pattern: str) -> AsyncIterator[list[str]]:
     unseen = set(await server.routes.primaries())
     for route in map(str, itertools.count()):
         if (node := await server.routes.node_for(route)) in unseen:
-            cursor = None
-            while cursor != "0":
-                cursor, page = await server.call(route, "SCAN", cursor or 0, "MATCH", pattern, "COUNT", _SCAN)
+            async for page in server.scan(route, "SCAN", "MATCH", pattern, "COUNT", _SCAN):
                 if page:
                     yield page
             unseen = (unseen - {node}) & set(await server.routes.primaries())

@@ -34,8 +34,6 @@ async def _turn_lists(namespace: Namespace) -> AsyncIterator[str]:
     # A call goes to the node of its key, so this finds a key for each node.
     probes = {await server.routes.node_for(key): key for key in map(str, range(16384 if server.clustered else 1))}
     for probe in probes.values():
-        cursor = None
-        while cursor != "0":
-            cursor, keys = await server.call(probe, "SCAN", cursor or 0, "MATCH", pattern, "COUNT", PAGE)
+        async for keys in server.scan(probe, "SCAN", "MATCH", pattern, "COUNT", PAGE):
             for key in keys:
                 yield key

@@ -58,6 +58,13 @@ class Write(Struct, omit_defaults=True):
         return cls(key, op, pack(encoded, chunks), kind, len(encoded.encode()), promote)
 
 
+class Guard(Struct):
+    """A staged write holds only if the fact is still at the version to `expect`."""
+
+    key: str
+    expect: int
+
+
 class Constraint(Struct):
     text: str
     met: bool = False

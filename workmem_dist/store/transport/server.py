@@ -6,7 +6,7 @@ import logging
 import random
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -38,6 +38,7 @@ class _Node:
     calls: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(MAX_CALLS))
     failures: int = 0
     trouble: str = ""
+    interruptions: int = 0  # Unlike `failures`, it never falls.
 
 
 class _Request(NamedTuple):
@@ -131,6 +132,21 @@ class Server:
         command = ("EVALSHA", script.sha, len(keys), *keys, msgspec.json.encode(arguments), *payloads)
         return await self._persist(_Request(keys[0], command, script, script.writes and durable, droppable=droppable))
 
+    async def scan(self, key: str, command: str, *options: str | int) -> AsyncIterator[list[str]]:
+        """The pages of a scan of `key`, or with SCAN of its node. They may repeat an item.
+
+        A cursor means nothing after a restart or a failover, so the scan then starts again.
+        """
+        cursor, began_on = None, None
+        while cursor != "0":
+            at = cursor or "0"
+            cursor, page = await self.call(key, command, *[key] * (command != "SCAN"), at, *options)
+            endpoint = await self.routes.node_for(key)
+            if at != "0" and began_on != (endpoint, self._nodes[endpoint].interruptions):
+                cursor = None
+            began_on = (endpoint, self._nodes[endpoint].interruptions)
+            yield page
+
     async def dedicated(self, key: str) -> AbstractConnection:
         """A connection that the caller owns."""
         return self.address.dial(await self.routes.node_for(key))
@@ -170,6 +186,7 @@ class Server:
                 if isinstance(error, exceptions.ConnectionError):
                     self._replication.forget(endpoint)
                 self._nodes[endpoint].failures += 1
+                self._nodes[endpoint].interruptions += 1
                 self._nodes[endpoint].trouble = trouble
                 await self._drop_idle(endpoint)
             failures += 1

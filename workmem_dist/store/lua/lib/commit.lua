@@ -26,11 +26,7 @@ function Commit.check(task, step, report, page)
   elseif outcome.verdict ~= 'conflict' then
     Uploads.close_for_step(task, step, false)
   elseif outcome.contested then
-    Steps.dequeue(task, report.step, step)
-    Steps.set_status(task, step, 'ready')
-    Contention.enter(task, report.step, step, outcome.detail, Tasks.tick(task))
-    Events.emit(task, 'step.conflicted', 'step', report.step, 'key', outcome.detail)
-    if step.pending then Reopening.block(task, report.step, step) end
+    Contention.lose(task, report.step, step, outcome.detail)
   else
     Reopening.redo(task, report.step, step)
   end

@@ -28,3 +28,30 @@ function Contention.must_yield(task, step, key)
   local first = not step.contested and first_for(task, key)
   return first and Steps.read(task, first).status == 'running'
 end
+
+-- A running step has lost a race for the fact.
+function Contention.lose(task, id, step, key)
+  Steps.dequeue(task, id, step)
+  Steps.set_status(task, step, 'ready')
+  Contention.enter(task, id, step, key, Tasks.tick(task))
+  Events.emit(task, 'step.conflicted', 'step', id, 'key', key)
+  if step.pending then Reopening.block(task, id, step) end
+end
+
+-- A step that is about to act must not lose a race afterwards. So it loses now, or goes to the head of the queue.
+-- Returns whether it still runs.
+function Contention.secure(task, id, step, guards)
+  for _, guard in ipairs(guards) do
+    if Facts.is_outdated(Facts.load(task, guard.key), guard) or Contention.must_yield(task, step, guard.key) then
+      Contention.lose(task, id, step, guard.key)
+      return false
+    end
+  end
+  if step.contested then return true end
+  local key = guards[1].key
+  local displaced = first_for(task, key)
+  if displaced then Steps.take_off_offer(task, displaced, Steps.read(task, displaced)) end
+  step.contested, step.ticket = key, padded(0)
+  Links.add(task, $Index.contender, key, step.ticket, id)
+  return true
+end
