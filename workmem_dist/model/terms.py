@@ -3,67 +3,74 @@
 A term holds no ASCII character but a-z and 0-9, so it is never syntax to a store.
 """
 
+import hashlib
 import re
+import string
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import lru_cache
 
 from Stemmer import Stemmer  # type: ignore[import-not-found]
 
+from workmem_dist.model.languages import ENGLISH, OTHERS, RUSSIAN, languages_of
+
 MAX_TERMS = 2000
 MAX_QUERY_TERMS = 64
+STOP_WORDS = ENGLISH | RUSSIAN
 _MAX_CHARACTERS = 32_000
 _MAX_WORD = 64
+_CACHED = 2**15
+
+# A word of a query, as the terms that each count as that word.
+Forms = tuple[str, ...]
 
 # Thai, kana, Han and Hangul: spaces do not mark their words, so they are indexed by characters and pairs.
 _UNSPACED = "\u0e01-\u0e4e\u3041-\u30fa\u30fc\u3400-\u9fff\uac00-\ud7a3\U00020000-\U0003ffff"
+_IS_UNSPACED = re.compile(f"[{_UNSPACED}]").match
+_IS_CYRILLIC = re.compile("[\u0400-\u04ff]").match
 # `\w` leaves out the vowel signs of Indic scripts.
-_TOKEN = re.compile(rf"([{_UNSPACED}]+)|((?:[^\W_{_UNSPACED}]|[\u0900-\u0963\u0970-\u0dff])+)")
+_WORD = rf"(?:[^\W_{_UNSPACED}]|[\u0900-\u0963\u0970-\u0dff])+"
+_WORDS = re.compile(_WORD)
+# Words that punctuation joins, as in an address, a date, a version or C++, make one token.
+_TOKEN = re.compile(rf"[{_UNSPACED}]+|{_WORD}(?:(?:[-.@+]|_+|(?<=\d)[:/](?=\d)){_WORD})*(?:(?:\+\+|#)(?!\w))?")
+_INNER_LITERAL = re.compile(r"\d{4}-\d\d-\d\d|(?<![\d.])\d+(?:\.\d+){2,}|(?<=^v)\d+\.\d+$|(?<=@).+|^\w(?:\+\+|#)")
+_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+_FULL_WIDTH = {ord(mark): ord(mark) + 0xFEE0 for mark in string.punctuation}
+# Marks a stem by the rules of another language, which would join unrelated English words.
+_OTHER_STEM = "·"
 _ACCENT = re.compile("[\u0300-\u036f]")
 _UNDECOMPOSED = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ı": "i", "æ": "ae", "œ": "oe"})
 _JSON_ESCAPE = re.compile(r"\\(?:u[0-9a-f]{4}|.)")
-_CONTRACTION = re.compile(r"(?<=\w)(?:n['’]t|['’](?:s|d|m|ll|re|ve))\b")
+_CONTRACTION = re.compile(r"(?<=\w)(?:n['’]t|['’](?:s|d|m|ll|re|ve))\b", re.IGNORECASE)
 _CHINESE_STOP_WORDS = re.compile(
     "为什么|什么|怎么样|怎么|如何|哪里|哪个|多少|请问|是否|可以|[我你他她它]们|[这那一]个|[的了吗呢是我你]"
-)
-STOP_WORDS = frozenset(
-    re.findall(
-        r"\w+",
-        """a an the this that these those some any each all such other another
-        i me my we our you your he him his she her it its they them their there here
-        am is are was were be been being do does did has have had having can cannot could would should shall will must
-        and or but nor not no if so than then because while also too very just please
-        about as at by for from in into of on onto to with
-        how what when where which who whom whose why""",
-    )
 )
 
 
 def record_terms(key: str, encoded_value: str, goal: str | None) -> list[str]:
     """The first `MAX_TERMS` terms of a record, with repeats. A long goal cannot crowd out the value."""
     value = _JSON_ESCAPE.sub(" ", encoded_value[:_MAX_CHARACTERS])
-    heading = [term for text in (key, goal or "") for term in _terms(text, _characters_and_pairs)[: MAX_TERMS // 10]]
-    return (heading + _terms(value, _characters_and_pairs))[:MAX_TERMS]
+    heading = [term for text in (key, goal or "") for term in text_terms(text)[: MAX_TERMS // 10]]
+    return (heading + text_terms(value))[:MAX_TERMS]
 
 
 def text_terms(text: str) -> list[str]:
-    """The terms of a short text, with repeats."""
-    return _terms(text, _characters_and_pairs)
+    """The terms of a text, with repeats."""
+    return [term for forms in _read(text, _characters_and_pairs, ()) for term in forms]
+
+
+def query_words(query: str) -> list[Forms]:
+    """The first `MAX_QUERY_TERMS` distinct words of a query. Unless it is in English, it may be in any language."""
+    return list({forms[0]: forms for forms in _read(query, _telling_pairs, tuple(OTHERS))}.values())[:MAX_QUERY_TERMS]
 
 
 def query_terms(query: str) -> list[str]:
-    """The first `MAX_QUERY_TERMS` distinct terms of a query."""
-    return list(dict.fromkeys(_terms(query, _telling_pairs)))[:MAX_QUERY_TERMS]
+    """The distinct terms of `query_words`."""
+    return terms_in(query_words(query))
 
 
-def _terms(text: str, split_unspaced: Callable[[str], list[str]]) -> list[str]:
-    stemmer = Stemmer("english", 0)  # One per call, because threads must not share one.
-    terms: list[str] = []
-    for unspaced, word in _TOKEN.findall(_CONTRACTION.sub("", fold(text[:_MAX_CHARACTERS]))):
-        if unspaced:
-            terms += split_unspaced(unspaced)
-        elif word not in STOP_WORDS:
-            terms.append(stemmer.stemWord(word[:_MAX_WORD]))
-    return terms
+def terms_in(words: Iterable[Forms]) -> list[str]:
+    return list(dict.fromkeys(term for forms in words for term in forms))
 
 
 def fold(text: str) -> str:
@@ -72,6 +79,57 @@ def fold(text: str) -> str:
         return text.lower()
     bare = _ACCENT.sub("", unicodedata.normalize("NFKD", text).casefold())
     return unicodedata.normalize("NFC", bare).translate(_UNDECOMPOSED)
+
+
+def _read(text: str, split_unspaced: Callable[[str], list[str]], unless_english: tuple[str, ...]) -> list[Forms]:
+    text = text[:_MAX_CHARACTERS]
+    if not text.isascii():
+        text = _ACCENT.sub("", unicodedata.normalize("NFKC", text))
+    if "'" in text or "’" in text:
+        text = _CONTRACTION.sub("", text)
+    tokens = _TOKEN.findall(text)
+    words = set(map(fold, set(tokens)))
+    languages, dropped = languages_of(words, text)
+    if unless_english and (languages or words.isdisjoint(ENGLISH)):
+        languages = unless_english
+    found: list[Forms] = []
+    for token in tokens:
+        if _IS_UNSPACED(token):
+            found += [(term,) for term in split_unspaced(token)]
+        elif not dropped or fold(token) not in dropped:
+            found += (_remembered if len(token) <= _MAX_WORD else _token_words)(token, languages)
+    return found
+
+
+def _token_words(token: str, languages: tuple[str, ...]) -> tuple[Forms, ...]:
+    """A token's words. One made of several is also a word itself, which its look-alikes lack."""
+    words = _WORDS.findall(token)
+    words += [part for word in words if _HUMP.search(word) for part in _HUMP.split(word)]
+    found = [_forms(word[:_MAX_WORD], languages) for word in words if fold(word) not in STOP_WORDS]
+    if token != words[0]:
+        whole = fold(token)
+        found += [(_inert(literal),) for literal in dict.fromkeys([whole, *_INNER_LITERAL.findall(whole)])]
+    return tuple(found)
+
+
+_remembered = lru_cache(_CACHED)(_token_words)
+
+
+def _forms(word: str, languages: tuple[str, ...]) -> Forms:
+    if _IS_CYRILLIC(word):
+        return (fold(_stem("russian", word.lower())),)
+    others = (_OTHER_STEM + fold(_stem(name, word.lower())) for name in languages if word.isalpha())
+    return (_stem("english", fold(word)), *dict.fromkeys(others))
+
+
+def _stem(language: str, word: str) -> str:
+    return str(Stemmer(language, 0).stemWord(word))  # One per call, because threads must not share one.
+
+
+def _inert(literal: str) -> str:
+    if len(literal) > _MAX_WORD:
+        return hashlib.blake2b(literal.encode(), digest_size=16).hexdigest()
+    return literal.translate(_FULL_WIDTH)
 
 
 def _characters_and_pairs(run: str) -> list[str]:

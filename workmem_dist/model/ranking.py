@@ -1,0 +1,153 @@
+"""An index in memory that is kept up to date, for `search` and contexts."""
+
+import heapq
+from collections import Counter
+from collections.abc import Hashable
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import count, islice
+from typing import NamedTuple
+
+from workmem_dist.model.scoring import REACH, Census, Document, Query, Scorer
+from workmem_dist.model.terms import text_terms
+
+# A search reads this many postings, rarest term first, and looks the other terms up in the leading documents.
+_POSTINGS_BUDGET = 12_000
+_LEADERS = 300
+# Beyond the limit, so many documents are scored in full.
+_SPARE = 40
+
+
+class Match(NamedTuple):
+    """`coverage` is the share, 0 to 1, of the query's rarity weight that the document or its neighbours hold."""
+
+    id: Hashable
+    score: float
+    coverage: float
+
+
+@dataclass(slots=True)
+class _Entry:
+    """`before` and `after` are the numbers of its neighbours in its thread, or 0."""
+
+    id: Hashable
+    document: Document
+    thread: Hashable | None
+    before: int = 0
+    after: int = 0
+
+
+class Index:
+    """Not safe to change from one thread while another uses it."""
+
+    def __init__(self) -> None:
+        self._counter = count(1)
+        self._numbers: dict[Hashable, int] = {}
+        self._entries: dict[int, _Entry] = {}
+        self._postings: dict[str, dict[int, int]] = {}
+        self._last: dict[Hashable, int] = {}
+        self._length = 0
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def add(
+        self,
+        id: Hashable,
+        text: str,
+        *,
+        thread: Hashable | None = None,
+        speaker: str | None = None,
+        at: datetime | None = None,
+    ) -> None:
+        """Documents added in order under one `thread` are neighbouring turns.
+
+        Adding an id again replaces its document, which keeps its place if the thread is the same.
+        """
+        terms, name = text_terms(text), frozenset(text_terms(speaker) if speaker else ())
+        terms += sorted(name.difference(terms))
+        document = Document(Counter(terms), len(terms), name, at.date() if at else None)
+        number = self._numbers.get(id)
+        if number and self._entries[number].thread == thread:
+            self._unpost(number)
+            self._entries[number].document = document
+        else:
+            self.remove(id)
+            number = self._numbers[id] = next(self._counter)
+            entry = self._entries[number] = _Entry(id, document, thread)
+            if thread is not None:
+                entry.before, self._last[thread] = self._last.get(thread, 0), number
+                if entry.before:
+                    self._entries[entry.before].after = number
+        self._length += document.length
+        for term, times in document.times.items():
+            self._postings.setdefault(term, {})[number] = times
+
+    def remove(self, id: Hashable) -> None:
+        """An unknown id is passed over."""
+        if not (number := self._numbers.pop(id, 0)):
+            return
+        self._unpost(number)
+        entry = self._entries.pop(number)
+        if entry.before:
+            self._entries[entry.before].after = entry.after
+        if entry.after:
+            self._entries[entry.after].before = entry.before
+        elif entry.before:
+            self._last[entry.thread] = entry.before
+        else:
+            self._last.pop(entry.thread, None)
+
+    def search(self, query: str, limit: int, *, strict: bool = False) -> list[Match]:
+        """The best matches first, and of equal ones the later added.
+
+        `strict` keeps only those that, with their neighbours, share two words with the query, or one if it is short.
+        """
+        asked = Query(query)
+        holders = {term: len(self._postings.get(term, ())) for term in asked.terms}
+        scorer = Scorer(asked, [Census(len(self), self._length, holders)])
+        if limit < 1:
+            return []
+        around = {number: self._neighbours(number) for number in self._shortlist(scorer, limit + _SPARE)}
+        for near in list(around.values()):
+            around |= {near[d]: self._neighbours(near[d]) for d in (-1, 1, 2) if d in near and near[d] not in around}
+        read = set(around).union(*(near.values() for near in around.values()))
+        matches = scorer.matches({number: self._entries[number].document for number in read}, around, strict=strict)
+        best = heapq.nlargest(limit, matches, key=lambda match: (match[1], match[0]))
+        return [Match(self._entries[number].id, score, coverage) for number, score, coverage in best]
+
+    def _shortlist(self, scorer: Scorer, size: int) -> list[int]:
+        scores: dict[int, float] = {}
+        budget = _POSTINGS_BUDGET + size
+        for term in sorted(scorer.rarity, key=lambda term: len(self._postings[term])):
+            postings, rarity = self._postings[term], scorer.rarity[term]
+            if len(postings) > budget and len(scores) >= size:
+                break
+            budget -= len(postings)
+            for number in islice(reversed(postings), _POSTINGS_BUDGET + size):
+                scores[number] = scores.get(number, 0) + rarity
+        leaders = sorted(scores, key=scores.__getitem__, reverse=True)[: size + _LEADERS]
+
+        def alone(number: int) -> tuple[float, int]:
+            times, length, *_ = self._entries[number].document
+            held = (term for term in scorer.rarity if term in times)
+            return sum(scorer.rarity[term] * scorer.strength(times[term], length) for term in held), number
+
+        return heapq.nlargest(size, leaders, key=alone)
+
+    def _neighbours(self, number: int) -> dict[int, int]:
+        near, before, after = {}, self._entries[number].before, self._entries[number].after
+        for distance in range(1, REACH + 1):
+            if before:
+                near[-distance], before = before, self._entries[before].before
+            if after:
+                near[distance], after = after, self._entries[after].after
+        return near
+
+    def _unpost(self, number: int) -> None:
+        document = self._entries[number].document
+        self._length -= document.length
+        for term in document.times:
+            del self._postings[term][number]
+            if not self._postings[term]:
+                del self._postings[term]
