@@ -1,6 +1,7 @@
 """Session memory: one conversation, bounded in length, which expires when nothing is added to it."""
 
 import secrets
+from datetime import datetime
 
 from workmem_dist.errors import InvalidValue
 from workmem_dist.model.names import check_text
@@ -18,13 +19,16 @@ class Session:
     def __repr__(self) -> str:
         return f"Session({self.id!r})"
 
-    async def add(self, role: str, text: str) -> None:
-        """Adds a turn, and starts the session's idle time anew."""
+    async def add(self, role: str, text: str, *, at: datetime | None = None) -> None:
+        """Adds a turn at the end, and starts the session's idle time anew. `at` is when it was said, if not now."""
         if role not in ROLES:
             raise InvalidValue(f"role must be one of {', '.join(ROLES)}, not {role!r:.60}")
         if len(text := check_text(text, "text")) > LONGEST_TURN:
             raise InvalidValue(f"the text is longer than the limit of {LONGEST_TURN:,} characters a turn")
-        await self._store.add_once(secrets.token_hex(8), role, text)
+        if at is not None and not (isinstance(at, datetime) and at.utcoffset() is not None and 1 < at.year < 9999):
+            raise InvalidValue(f"at must be a datetime with a time zone, in the years 2 to 9998, not {at!r:.80}")
+        said_at = None if at is None else round(at.timestamp() * 1000)
+        await self._store.add_once(secrets.token_hex(8), role, text, said_at)
 
     async def history(self) -> list[Turn]:
         """The turns that are kept, oldest first."""

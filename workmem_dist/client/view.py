@@ -13,9 +13,10 @@ from workmem_dist.model.names import check_count, check_name, check_names, check
 from workmem_dist.model.records import Context, Hit, Page, Record, SeenContext
 from workmem_dist.model.values import encode
 from workmem_dist.retrieval.background import Background
+from workmem_dist.retrieval.catalogue import Catalogue
 from workmem_dist.retrieval.inputs import Gathering, Request
 from workmem_dist.retrieval.refs import Refs
-from workmem_dist.retrieval.search import search
+from workmem_dist.retrieval.search import Search
 from workmem_dist.retrieval.tools import TOOL_SCHEMAS, ToolTarget, call_tool
 from workmem_dist.retrieval.viewer import Viewer
 from workmem_dist.runtime.services import Scope, Services, check_scopes
@@ -71,8 +72,12 @@ class View(ABC):
         args: Any = None,
         call_id: str | None = None,
         key: str | None = None,
+        shared: bool = False,
     ) -> str:
-        """Adds a note at once and returns its ref. One with a `key` replaces the last of that key in contexts."""
+        """Adds a note at once and returns its ref. One with a `key` replaces the last of that key in contexts.
+
+        A step's note is in its own contexts alone, unless it is `shared`.
+        """
         if kind not in NOTE_KINDS:
             raise InvalidValue(f"kind must be one of {', '.join(NOTE_KINDS)}, not {kind!r:.60}")
         store, credentials = await self._store(), self._credentials()
@@ -85,6 +90,7 @@ class View(ABC):
             call_id=None if call_id is None else check_name(call_id, "call_id"),
             key=None if key is None else check_name(key, "key"),
             step=credentials.step if credentials else None,
+            shared=bool(shared and credentials),
         )
         await store.values.upload(chunks, credentials)
         return f"note:{await self._add_note(note)}"
@@ -110,7 +116,7 @@ class View(ABC):
         )
         closing, count = check_text(closing, "closing"), await self._services.tokenizer.counter()
         store, viewer = await self._store(), await self._viewer()
-        gathering = Gathering(viewer, request, self._background, self._notes)
+        gathering = Gathering(viewer, request, Catalogue(self._services.kept, store), self._background, self._notes)
         async with store.isolating():
             material = await gathering.material()
         context, shown, sections = assemble(material, budget, count, closing)
@@ -137,8 +143,9 @@ class View(ABC):
         return await refs.page(check_text(ref, "ref"), offset, budget, await self._services.tokenizer.counter())
 
     async def search(self, query: str) -> list[Hit]:
-        """The passages of results, notes and facts that best match, each with the ref and offset to `read` it at."""
-        return await search(await self._viewer(), check_text(query, "query"))
+        """The passages of results, notes, facts and turns that best match, with a ref and offset for `read`."""
+        viewer = await self._viewer()
+        return await Search(viewer, Catalogue(self._services.kept, viewer.task), self._background, query).hits()
 
     def tools(self) -> list[dict[str, Any]]:
         """OpenAI function schemas that let a model read, search and write this memory through `call_tool`."""

@@ -1,25 +1,32 @@
-"""Fetches what a context may draw on, in two round trips and a bounded amount, whatever the size of the task."""
+"""Fetches what a context may draw on, a bounded amount, whatever the size of the task."""
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from workmem_dist.context.material import Line, Material, Neighbour, Note, Value
 from workmem_dist.errors import NotFound
-from workmem_dist.model.bulky import BULKY_CHARACTERS, bulky_of
+from workmem_dist.model.bulky import BULKY_CHARACTERS, brief, bulky_of, glimpse
 from workmem_dist.model.shape import describe
-from workmem_dist.model.terms import query_terms, record_terms
-from workmem_dist.model.values import as_text, decode, encode
+from workmem_dist.model.terms import query_terms, text_terms
+from workmem_dist.model.values import as_text, decode
 from workmem_dist.retrieval.background import Background
+from workmem_dist.retrieval.bearing import only_alike
+from workmem_dist.retrieval.catalogue import HUGE_CHARACTERS, Catalogue
+from workmem_dist.retrieval.relevant import Relevant
 from workmem_dist.retrieval.viewer import StepOutcome, Viewer
-from workmem_dist.store.context_reads import NoteCache
+from workmem_dist.store.context_reads import Fetched, NoteCache, Survey
 from workmem_dist.store.schema.rows import FactRow, NoteRow
 
 MOST_INPUTS = 200
 MOST_APPENDS = 200
 LONGEST_TURN, TURN_END = 1_000_000, 600
+CALLS_A_TURN = 8
+LONGEST_QUESTION = 1000
+FAILURES_FIRST = 8
 # Bulky values are fetched while their characters, all told, come to less than this for each token of the budget.
-CHARACTERS_A_TOKEN = 8
+CHARACTERS_A_TOKEN, NOTE_CHARACTERS_A_TOKEN = 8, 60
 _NAME = re.compile(r"[\w:.-]*\w")
 
 
@@ -31,7 +38,10 @@ class Request(NamedTuple):
 
 
 class Gathering:
-    def __init__(self, viewer: Viewer, request: Request, background: Background, notes: NoteCache) -> None:
+    def __init__(
+        self, viewer: Viewer, request: Request, catalogue: Catalogue, background: Background, notes: NoteCache
+    ) -> None:
+        self._catalogue = catalogue
         self._background = background
         self._known_notes = notes
         self._task = viewer.task
@@ -57,17 +67,15 @@ class Gathering:
         survey = await task.context_reads.survey(step_id, viewer.serial)
         self._state = state = survey.state
         asked_for = _NAME.findall(request.query or "")[:32]
-        parents = [parent for parent in spec.parents if parent not in self._hidden]
-        if len(parents) > MOST_INPUTS:
-            parents.sort(key=set(asked_for).__contains__, reverse=True)
-        inputs = parents[:MOST_INPUTS]
         others = [name for name in survey.finished if name not in self._hidden and name not in (step_id, *spec.parents)]
-        # What a step is shown, it relies on. So it is shown other work only if it asks about something.
-        others = [name for name in others if not viewer.is_step or request.query or name in self._named]
+        # What a step is shown, it relies on. So it is shown other work only if that is relevant.
+        others = [] if viewer.is_step else others
+        parents = [parent for parent in spec.parents if parent not in self._hidden]
+        few = parents if len(parents) <= MOST_INPUTS else []
         found = await task.context_reads.fetch(
             survey,
             facts=[*request.pin, *survey.oldest_facts, *asked_for, *survey.newest_facts, *viewer.staged],
-            results=[*request.pin, *inputs, *others],
+            results=[*request.pin, *few, *others],
             steps=[step_id] if step_id else [],
             known=self._known_notes,
         )
@@ -82,12 +90,25 @@ class Gathering:
                 {n: (steps[n], found.results.get(n)) for n in names if n in steps}, asked=asked
             )
 
-        of_pins, of_inputs = await outcomes(request.pin, asked=True), await outcomes(inputs)
+        of_pins, goal = await outcomes(request.pin, asked=True), await task.values.load(survey.goal)
         pinned = [value for name in request.pin for value in await self._pinned(name, of_pins.get(name))]
         step_input = None if spec.input == "null" else await self._value("input", f"input:{step_id}", spec.input)
-        notes = [await self._note(n, note) for n, note in reversed((await viewer.notes(found.notes, steps)).items())]
-        goal = await task.values.load(survey.goal)
-        recalled = await self._background.recalled(state, goal)
+        notes = await self._notes(await viewer.notes(found.notes, steps))
+        conversation = await self._background.conversation(state)
+        relevant = Relevant(viewer, request.budget, request.query, goal, notes, conversation)
+        turns = relevant.turns()
+        ranked = (
+            await relevant.results(self._catalogue, self._named, self._hidden) if state.counts.get("succeeded") else []
+        )
+        of_inputs = await outcomes(few) if few else await self._some_inputs(parents, ranked)
+        related = await self._related(sorted(set(ranked) - {step_id, *parents}, key=ranked.index))
+        recalled = await relevant.records(self._background, state)
+        shared, earlier = await self._other_notes(survey, found, relevant)
+        failures = [
+            Line(f"{name} ({each.status.upper()}, so it has no result)", f"error:{name}", each.error or "")
+            for name, each in of_inputs.items()
+            if each.status != "succeeded" and (each.error or not each.result)
+        ]
         error = steps[step_id].error if step_id else None
         return Material(
             goal=goal,
@@ -97,28 +118,29 @@ class Gathering:
             input=step_input,
             pinned=pinned,
             query=request.query,
-            results=[await self._value(n, f"result:{n}", each.result) for n, each in of_inputs.items() if each.result],
-            failures=[
-                Line(name, f"error:{name}", each.error)
-                for name, each in of_inputs.items()
-                if each.error and each.status != "succeeded"
-            ],
+            results=await self._results(of_inputs, relevant.relevance),
+            failures=failures,
             error=Line("error", f"error:{step_id}", error) if error else None,
             feedback=await self._feedback(survey.feedback),
             facts=await self._facts(facts),
-            recalled=[line for line in recalled if line.label.rpartition(" (")[0] not in request.exclude],
-            conversation=await self._background.turns(state),
+            answers=await self._answers() if step_id and steps[step_id].entries else [],
+            recalled=[line for line in recalled if line.ref.partition(":")[2] not in request.exclude],
+            conversation=turns,
+            related=await self._results(related, relevant.relevance),
+            shared=shared,
+            earlier=earlier,
+            relevance=relevant.relevance | {line.ref: 0.9 for line in failures[:FAILURES_FIRST]},
             counts=dict(sorted(state.counts.items())),
             neighbours=[
                 Neighbour(name, steps[name].status, instruction[:120])
                 for name, instruction in found.instructions.items()
                 if name not in self._hidden
             ],
-            notes=notes[::-1],
+            notes=notes,
             others=[
                 _as_stored(name, f"result:{name}", each.result)
                 for name, each in (await outcomes(others)).items()
-                if each.result and self._bears(f"{name} {each.result}", name)
+                if each.result and name not in related
             ],
             digests=[
                 Line(f"{digest.steps} steps", f"digest:{digest.number}", digest.text)
@@ -136,13 +158,65 @@ class Gathering:
             },
         )
 
-    def _bears(self, text: str, name: str = "") -> bool:
+    async def _some_inputs(self, parents: Sequence[str], ranked: Sequence[str]) -> dict[str, StepOutcome]:
+        """The relevant ones and then the first, in their own order."""
+        known = set(parents)
+        wanted = [name for name in ranked if name in known] + [name for name in parents if name in self._named]
+        chosen = set(list(dict.fromkeys([*wanted, *parents]))[:MOST_INPUTS])
+        return await self._viewer.outcomes_of([name for name in parents if name in chosen])
+
+    async def _related(self, names: Sequence[str]) -> dict[str, StepOutcome]:
+        viewer = self._viewer
+        found = {name: each for name, each in (await viewer.outcomes_of(names)).items() if each.result}
+        if found and viewer.is_step:
+            instructions = await self._task.context_reads.instructions(found)
+            alike = only_alike(
+                self._request.query or viewer.spec.instruction,
+                {name: (instructions.get(name, ""), brief(each.result or "")) for name, each in found.items()},
+            )
+            found = {name: each for name, each in found.items() if name in self._named or name not in alike}
+        return dict(sorted(found.items(), key=lambda item: item[1].row.order))
+
+    async def _results(self, outcomes: Mapping[str, StepOutcome], relevance: Mapping[str, float]) -> list[Value]:
+        """The most relevant have the first claim to be fetched."""
+        values = {}
+        for name in sorted(outcomes, key=lambda name: -relevance.get(f"result:{name}", 0)):
+            if result := outcomes[name].result:
+                is_best = not values and f"result:{name}" in relevance and _size(result) <= HUGE_CHARACTERS
+                values[name] = await self._value(name, f"result:{name}", result, is_best)
+        return [values[name] for name in outcomes if name in values]
+
+    async def _other_notes(self, survey: Survey, found: Fetched, relevant: Relevant) -> tuple[list[Line], list[Line]]:
+        """Those that other steps shared, and this view's own relevant ones."""
+        numbers = await relevant.notes(self._catalogue, survey, found.notes)
+        rows = {number: found.notes[number] for number in numbers if number in found.notes}
+        rows |= await self._task.notes.get(number for number in numbers if number not in rows)
+        shared, earlier, keys = list[Line](), list[Line](), set()
+        for number, row in sorted((await self._viewer.notes(rows, found.steps)).items(), reverse=True):
+            if row.key is None or (row.step, row.key) not in keys:
+                keys.add((row.step, row.key))
+                note = await self._note(number, row)
+                if row.step in (None, self._viewer.step_id):
+                    call = f" {note.name}({glimpse(note.args or '', 200)})" if note.name and note.kind == "tool" else ""
+                    earlier.append(Line(note.kind + call, note.ref, note.text, note.whole))
+                else:
+                    shared.append(Line(f"from {row.step}", note.ref, note.text, note.whole))
+        return shared[::-1], earlier[::-1]
+
+    async def _answers(self) -> list[Line]:
+        lines = []
+        for (kind, _), entry in (await self._task.journals.read(str(self._viewer.step_id))).items():
+            if kind == "answer" and entry.question and entry.value:
+                question = " ".join(brief(entry.question).split())
+                question = question[:LONGEST_QUESTION] + "…" * (len(question) > LONGEST_QUESTION)
+                answer = await self._value("", f"answer:{entry.number}", entry.value)
+                text = as_text(answer.json) if answer.json else answer.preview
+                lines.append(Line(f'You asked "{question}" The answer', answer.ref, text, bool(answer.json)))
+        return lines
+
+    def _bears(self, text: str) -> bool:
         asked = query_terms(self._request.query or "")
-        return (
-            not self._viewer.is_step
-            or name in self._named
-            or not set(asked).isdisjoint(record_terms("", encode(text[:4000]), None))
-        )
+        return not self._viewer.is_step or not set(asked).isdisjoint(text_terms(text[:4000]))
 
     async def _pinned(self, name: str, outcome: StepOutcome | None) -> list[Value]:
         values = []
@@ -199,19 +273,34 @@ class Gathering:
             return not staged.assigned
         return fact.accumulates and fact.author is not None and fact.author not in self._viewer.spec.parents
 
-    async def _value(self, name: str, ref: str, stored: str) -> Value:
-        if (bulky := bulky_of(stored)) and self._affords(bulky.size):
-            return Value(name, ref, await self._task.values.unpack(stored))
+    async def _value(self, name: str, ref: str, stored: str, needed: bool = False) -> Value:
+        if (bulky := bulky_of(stored)) and (needed or self._affords(bulky.size)):
+            return Value(name, ref, await self._catalogue.unpack(stored))
         return _as_stored(name, ref, stored)
 
-    async def _note(self, number: int, note: NoteRow) -> Note:
+    async def _notes(self, rows: Mapping[int, NoteRow]) -> list[Note]:
+        """Bulky ones are fetched newest first, from an allowance of their own. The newest turn's always are."""
+        newest_first = list(reversed(rows.items()))
+        turn = len(list(takewhile(lambda item: item[1].kind == "tool", newest_first[:CALLS_A_TURN]))) or 1
+        left, self._allowance = self._allowance, self._request.budget * NOTE_CHARACTERS_A_TOKEN
+        notes = [await self._note(number, row, age < turn) for age, (number, row) in enumerate(newest_first)]
+        self._allowance = left
+        return notes[::-1]
+
+    async def _note(self, number: int, note: NoteRow, is_newest: bool = False) -> Note:
         ref = f"note:{number}"
-        text = await self._value("", ref, note.text)
-        args = note.args and ((await self._value("", ref, note.args)).json or f'{{"omitted":"args:{number}"}}')
+
+        async def part(stored: str) -> Value:
+            return await self._value(
+                "", ref, stored, self._affords(size := _size(stored)) or (is_newest and size <= LONGEST_TURN)
+            )
+
+        text = await part(note.text)
+        args = note.args and ((await part(note.args)).json or f'{{"omitted":"args:{number}"}}')
         shown = decode(text.json) if text.json else text.preview
-        if note.kind == "user" and not text.json and (bulky := bulky_of(note.text)) and bulky.size <= LONGEST_TURN:
+        if note.kind == "user" and not text.json and _size(note.text) <= LONGEST_TURN:
             # What a person asks for stands before or after what they pasted.
-            whole = await self._task.values.load(note.text)
+            whole = decode(await self._catalogue.unpack(note.text))
             shown = f"{whole[:TURN_END]} … {whole[-TURN_END:]}"
         return Note(ref, note.kind, shown, bool(text.json), note.name, args, note.call_id, note.key)
 
@@ -222,6 +311,10 @@ class Gathering:
             return False
         self._allowance -= size
         return True
+
+
+def _size(stored: str) -> int:
+    return bulky.size if (bulky := bulky_of(stored)) else len(stored)
 
 
 def _as_stored(name: str, ref: str, stored: str) -> Value:

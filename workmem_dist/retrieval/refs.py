@@ -58,6 +58,7 @@ class Refs:
             "digest": self._digest,
             "turn": self._turn,
             "recalled": self._recalled,
+            "answer": self._answer,
         }
         text = await items[kind](name) if kind in items else None
         self._viewer.show([ref], asked=True)
@@ -132,17 +133,20 @@ class Refs:
         return "\n".join([*warning, digests[0].text, *digests[0].members])
 
     async def _turn(self, number: str) -> str | None:
-        turns = await self._background.turns(await self._task.state(), every=True)
+        turns = await self._background.turns(await self._task.state())
         return next((turn.text for turn in turns if turn.ref == f"turn:{number}"), None)
 
-    async def _recalled(self, number: str) -> str | None:
-        state, goal = await self._task.header()
-        records = await self._background.recalled(state, await self._task.values.load(goal))
-        return next((record.text for record in records if record.ref == f"recalled:{number}"), None)
+    async def _recalled(self, key: str) -> str | None:
+        return await self._background.record(await self._task.state(), key)
+
+    async def _answer(self, number: str) -> str | None:
+        entries = await self._task.journals.read(self._viewer.step_id) if self._viewer.step_id else {}
+        answers = {str(entry.number): entry.value for (kind, _), entry in entries.items() if kind == "answer"}
+        return await self._text(answers.get(number))
 
     async def _session(self) -> list[Line]:
-        turns = await self._background.turns(await self._task.state(), every=True)
-        return [(turn.ref, f"{turn.label} {_glimpse(encode(turn.text[:GLIMPSE]))}") for turn in turns]
+        turns = await self._background.turns(await self._task.state())
+        return [(turn.ref, f"{turn.day} {turn.role} {_glimpse(encode(turn.text[:GLIMPSE]))}") for turn in turns]
 
     async def _facts(self) -> list[Line]:
         viewer, lines = self._viewer, []
@@ -161,7 +165,7 @@ class Refs:
         lines, step_id = [], self._viewer.step_id
         for page in pages(range(1, (await self._task.state()).notes + 1), PAGE):
             notes = await self._task.notes.get(page)
-            own = {number: note for number, note in notes.items() if step_id is None or note.step in (None, step_id)}
+            own = {n: note for n, note in notes.items() if not step_id or note.shared or note.step in (None, step_id)}
             for number, note in (await self._viewer.notes(own)).items():
                 call = f" {note.name}({_glimpse(note.args or '')}) args:{number}" if note.name else ""
                 lines.append((f"note:{number}", f"{note.kind}{call} {_glimpse(note.text)}"))

@@ -125,10 +125,11 @@ class Viewer:
         """Call this for anything that would have shown a fact if it had been there. `state` is from before."""
         self._rely_on(reads.of_fact_names(state))
 
-    def show_that_no_fact_is_left(self) -> None:
-        """Call this once every fact has been loaded."""
+    def show_that_no_fact_is_left(self, others: Iterable[str] = ()) -> None:
+        """Call this once every fact has been loaded, but for the keys of `others`."""
         if self._transaction:
-            self._transaction.facts.show_all({key for key, row in self._facts.items() if row.kind != "unset"})
+            loaded = {key for key, row in self._facts.items() if row.kind != "unset"}
+            self._transaction.facts.show_all(loaded.union(key for key in others if key not in self._facts))
 
     def show_search(self, state: TaskRow) -> None:
         self.show_fact_names(state)

@@ -20,6 +20,7 @@ async def erase(services: Services, scope: str) -> dict[str, int]:
     for partition in namespace.keys.partitions:
         tasks += await erasure.delete_tasks(namespace, partition, scope, fence)
     sessions = await erase_sessions(namespace, scope)
+    services.kept.clear()
     for partition in namespace.keys.partitions:
         await erasure.remove_traces(namespace, partition, scope)
     return {"tasks": tasks, "sessions": sessions, "records": await store.forget(scope)}

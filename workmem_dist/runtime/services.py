@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
+from workmem_dist.context.shelves import Kept
 from workmem_dist.context.tokens import Tokenizer
 from workmem_dist.errors import InvalidValue
 from workmem_dist.longterm.protocol import LongTermStore
@@ -34,6 +35,7 @@ class Services:
     heartbeats: Heartbeats
     endings: Endings
     context_bases: Bases = field(default_factory=Bases)
+    kept: Kept = field(default_factory=Kept)
     _loops: WeakKeyDictionary[asyncio.Task[None], bool] = field(default_factory=WeakKeyDictionary)  # Cancelled yet?
     _task_stores: WeakValueDictionary[str, TaskStore] = field(default_factory=WeakValueDictionary)
     _update_locks: WeakValueDictionary[tuple[str, str], asyncio.Lock] = field(default_factory=WeakValueDictionary)
@@ -43,11 +45,12 @@ class Services:
 
     def _forget_work(self) -> None:
         self._loops.clear()
+        self.kept.clear()
         self._update_locks.clear()
 
     def patient(self) -> "Services":
         """The same, with calls to Redis that outlast any outage."""
-        return replace(self, namespace=self.namespace.patient(), _task_stores=WeakValueDictionary())
+        return replace(self, namespace=self.namespace.patient(), kept=Kept(), _task_stores=WeakValueDictionary())
 
     def task_store(self, handle: str) -> TaskStore:
         """The attempts at one task's steps share one."""

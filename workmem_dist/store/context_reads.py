@@ -1,13 +1,16 @@
 """The two round trips that fetch what a context may draw on: a bounded amount, whatever the size of the task."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from typing import NamedTuple
 
 from workmem_dist.model.bulky import bulky_of
 from workmem_dist.model.digests import Digest
+from workmem_dist.model.records import Event
 from workmem_dist.store.constraints import Constraints
 from workmem_dist.store.digests import parse_index
+from workmem_dist.store.events import parse_event
 from workmem_dist.store.facts import parse_facts
+from workmem_dist.store.namespace import PAGE
 from workmem_dist.store.notes import parse_note
 from workmem_dist.store.schema.keys import Field, Index, Key
 from workmem_dist.store.schema.rows import FactRow, NoteRow, StepRow, TaskRow
@@ -20,6 +23,7 @@ MOST_NOTES = 400
 MOST_OTHERS = 16
 MOST_NEIGHBOURS = 5
 MOST_FEEDBACK = 5
+MOST_SHARED = 20
 
 
 # The notes of a view's last context. Notes never change, so a tool loop fetches each once.
@@ -41,6 +45,7 @@ class Survey(NamedTuple):
     feedback: list[int]
     notes: dict[int, str]  # by number, what tells the note from another of that number which Redis has lost
     note_count: int
+    shared: list[int]  # the latest shared notes
 
 
 class Fetched(NamedTuple):
@@ -74,6 +79,7 @@ class ContextReads:
             finished,
             neighbours,
             feedback,
+            shared,
             *notes,
         ) = await self._io.read(
             ("HMGET", Key.task, Field.state, Field.goal),
@@ -85,6 +91,7 @@ class ContextReads:
             ("ZRANGE", Key.uncompacted, -MOST_OTHERS, -1),
             near,
             links_under(Index.feedback, step_id or "", limit=MOST_FEEDBACK, backwards=True),
+            links_under(Index.shared, "", limit=MOST_SHARED, backwards=True),
             *(links_under(Index.note, owner, limit=MOST_NOTES, backwards=True) for owner in owners),
             *(("ZLEXCOUNT", Key.links, f"[{Index.note}\t{owner}\t", f"({Index.note}\t{owner}\n") for owner in owners),
         )
@@ -101,6 +108,7 @@ class ContextReads:
             sorted(map(_number_in, feedback)),
             dict(sorted((_number_in(link), link) for page in notes[: len(owners)] for link in page)),
             sum(notes[len(owners) :]),
+            sorted(map(_number_in, shared)),
         )
 
     async def fetch(
@@ -124,9 +132,38 @@ class ContextReads:
             parse_facts(found[Key.facts]),
             found[Key.results],
             {name: parse_step(row) for name, row in found[Key.steps].items()},
-            {name: "" if bulky_of(row) else parse_spec(row).instruction for name, row in found[Key.specs].items()},
+            _instructions(found[Key.specs]),
             notes,
         )
+
+    async def events_since(self, cursor: str | None) -> tuple[list[Event] | None, str | None]:
+        """The events after one, and the id of the last. None for them if that one is unknown, or Redis has lost it."""
+        events: list[Event] = []
+        while cursor:
+            (entries,) = await self._io.read(("XRANGE", Key.events, cursor, "+", "COUNT", PAGE))
+            if not entries or entries[0][0] != cursor:
+                break
+            events += [parse_event(at, at, fields, self._io.id) for at, fields in entries[1:]]
+            cursor = entries[-1][0]
+            if len(entries) < PAGE:
+                return events, cursor
+        (last,) = await self._io.read(("XREVRANGE", Key.events, "+", "-", "COUNT", 1))
+        return None, last[0][0] if last else None
+
+    async def instructions(self, steps: Iterable[str]) -> dict[str, str]:
+        return _instructions(await self._io.fields(Key.specs, steps))
+
+    def result_pages(self) -> AsyncIterator[dict[str, str]]:
+        return self._io.scan(Key.results)
+
+    async def facts(self, keys: Iterable[str]) -> dict[str, FactRow]:
+        """With an empty row for each that is not there."""
+        rows = dict.fromkeys(keys, FactRow())
+        return rows | parse_facts(await self._io.fields(Key.facts, rows))
+
+
+def _instructions(specs: dict[str, str]) -> dict[str, str]:
+    return {name: "" if bulky_of(row) else parse_spec(row).instruction for name, row in specs.items()}
 
 
 def _number_in(link: str) -> int:

@@ -48,7 +48,7 @@ class TaskEvents:
             except NotFound:
                 return
             cursor = entries[-1][0] if entries else cursor
-            yield [_event(at, at, fields, io.id) for at, fields in entries], bool(parse_task(state).ended_at)
+            yield [parse_event(at, at, fields, io.id) for at, fields in entries], bool(parse_task(state).ended_at)
             if len(entries) < PAGE:
                 await _wait_for_entry(io.namespace, io.keys.key(Key.events), cursor)
 
@@ -74,7 +74,7 @@ async def monitor_events(namespace: Namespace, after: str | None, follow: bool) 
             if horizon and at > horizon:
                 break
             cursors[number] = at
-            yield _event(_joined(cursors), _text(at), fields, "")
+            yield parse_event(_joined(cursors), _text(at), fields, "")
         if horizon:
             continue
         if not follow:
@@ -93,7 +93,7 @@ async def latest_events(namespace: Namespace, count: int) -> tuple[list[Event], 
     ]
     cursor = _joined([_place(page[0][0]) if page else START for page in pages])
     entries = sorted((_place(at), at, fields) for page in pages for at, fields in page)
-    return [_event(cursor, at, fields, "") for _, at, fields in entries[-count:]], cursor
+    return [parse_event(cursor, at, fields, "") for _, at, fields in entries[-count:]], cursor
 
 
 async def _read_on(
@@ -152,7 +152,7 @@ def _joined(cursors: list[Place]) -> str:
     return ",".join(map(_text, cursors))
 
 
-def _event(cursor: str, entry_id: str, fields: list[Any], task_id: str) -> Event:
+def parse_event(cursor: str, entry_id: str, fields: list[Any], task_id: str) -> Event:
     data = pairs(fields)
     data.pop("owner", None)  # It is there for erasure.
     at = moment(_place(entry_id)[0])

@@ -20,7 +20,8 @@ class Notes:
     async def add(self, note: NoteRow, by: Credentials | None, reads: Sequence[Read] = ()) -> int:
         """`reads` are what it rests on."""
         rest = await pin_all_but_a_page(self._io, by, reads, "note") if by and reads else None
-        return (await self._io.write("add_note", by=by, note=encode_note(note), kind=note.kind, reads=rest)).number
+        args = {"note": encode_note(note), "kind": note.kind, "shared": note.shared or None, "reads": rest}
+        return (await self._io.write("add_note", by=by, droppable=False, **args)).number
 
     async def get(self, numbers: Iterable[int]) -> dict[int, NoteRow]:
         rows = await self._io.fields(Key.notes, map(str, numbers))

@@ -1,8 +1,9 @@
 """Conversations in Redis: bounded in length, gone when idle for long, and listed under each scope that uses them."""
 
+import asyncio
 import hashlib
 from collections.abc import AsyncIterator, Collection, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -15,6 +16,23 @@ DEFAULT_TURNS, MAX_TURNS = 200, 1000
 DEFAULT_IDLE = 7 * DAY
 LONGEST_TURN = 100_000
 TURNS_A_READ = 20
+
+
+class SessionMark(NamedTuple):
+    """How far a session was read: which life of it, after how many edits, and to which row."""
+
+    life: str | None
+    edits: str | None
+    row: str
+
+
+class News(NamedTuple):
+    """Turns before the `first` are gone. With `is_everything`, so are all that are not among these."""
+
+    turns: dict[int, Turn]
+    first: int
+    is_everything: bool
+    mark: SessionMark | None
 
 
 class SessionStore:
@@ -31,9 +49,9 @@ class SessionStore:
         self._limits = {name: limit for name, limit in {"turns": turns, "idle": idle}.items() if limit is not None}
         self._user = {} if scope is None else {"user": f"scope:{digest(scope)}"}
 
-    async def add_once(self, id: str, role: str, text: str) -> None:
+    async def add_once(self, id: str, role: str, text: str, at: int | None = None) -> None:
         await self.enrol()
-        await self._add(id, TurnRow(role, text, self.scope, origin=""))
+        await self._add(id, TurnRow(role, text, self.scope, origin="", at=at))
 
     async def conclude(self, handle: str, epoch: int, lines: Sequence[tuple[str, str]], forgotten_at: int) -> bool:
         """Adds a task's keys and lines as one turn. False if `forgotten_at` is out of date, and nothing was added."""
@@ -48,12 +66,24 @@ class SessionStore:
 
     async def latest(self, count: int = MAX_TURNS, scopes: Collection[str] | None = None) -> dict[int, Turn]:
         """By their number in the conversation. With `scopes`, without the turns of any other."""
-        turns = {}
-        for row in await self._server.call(self._keys[0], "LRANGE", self._keys[0], -count, -1):
-            number, at, turn = _parse(row)
-            if turn.scope is None or scopes is None or turn.scope in scopes:
-                turns[number] = Turn(turn.role, turn.text, moment(at))
-        return turns
+        return _turns(await self._last_rows(count), scopes)
+
+    async def since(self, mark: SessionMark | None, scopes: Collection[str]) -> News:
+        """What a reader who has come to `mark` does not have yet."""
+        call, (turns, _, settings, _) = self._server.call, self._keys
+        (life, edits), head, rows = await asyncio.gather(
+            call(settings, "HMGET", settings, "life", "edits"),
+            call(turns, "LINDEX", turns, 0),
+            self._last_rows(TURNS_A_READ if mark else 1),
+        )
+        if mark and mark[:2] == (life, edits) and head and mark.row in rows:
+            new = _turns(rows[rows.index(mark.row) + 1 :], scopes)
+            return News(new, _parse(head)[0], False, SessionMark(life, edits, rows[-1]))
+        rows = await self._last_rows(MAX_TURNS)
+        return News(_turns(rows, scopes), 0, True, SessionMark(life, edits, rows[-1]) if rows else None)
+
+    async def _last_rows(self, count: int) -> list[str]:
+        return list(await self._server.call(self._keys[0], "LRANGE", self._keys[0], -count, -1))
 
     async def delete(self) -> None:
         """A copy of this call that comes late spares what was added since."""
@@ -147,6 +177,14 @@ async def sessions_of(namespace: Namespace, scope: str) -> AsyncIterator[Session
 
 async def erase_sessions(namespace: Namespace, scope: str) -> int:
     return sum([await session.erase() async for session in sessions_of(namespace, scope)])
+
+
+def _turns(rows: Sequence[str], scopes: Collection[str] | None) -> dict[int, Turn]:
+    return {
+        number: Turn(turn.role, turn.text, moment(added if turn.at is None else turn.at))
+        for number, added, turn in map(_parse, rows)
+        if turn.scope is None or scopes is None or turn.scope in scopes
+    }
 
 
 def _parse(row: str) -> tuple[int, int, TurnRow]:

@@ -73,6 +73,7 @@ class Index(StrEnum):
     constrainer = auto()  # step, attempt, text, state
     promote = auto()  # "fact" or "step", its name
     note = auto()  # step, number, time
+    shared = auto()  # nothing, number: a note that every step sees
     feedback = auto()  # step, number, time
     context = auto()  # step, number
     stale = auto()  # digest

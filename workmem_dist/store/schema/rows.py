@@ -286,6 +286,7 @@ class NoteRow(Struct, omit_defaults=True):
     call_id: str | None = None
     key: str | None = None
     step: str | None = None
+    shared: bool = False
 
 
 class TurnRow(Struct, array_like=True):
@@ -297,6 +298,7 @@ class TurnRow(Struct, array_like=True):
     origin: str | None = None
     epoch: int = 0
     lines: list[tuple[str, int]] = []  # each conclusion's key and length
+    at: int | None = None  # when it was said, if not when it was added
 
 
 class Presence(Struct, omit_defaults=True):

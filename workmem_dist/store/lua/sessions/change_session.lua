@@ -24,9 +24,10 @@ end
 
 -- ARGV[2] is the row, and ARGV[3] what takes its place, if anything.
 function ACTIONS.replace()
-  if ARGV[3] == '' then return call('LREM', turns, 1, ARGV[2]) end
   local place = call('LPOS', turns, ARGV[2])
-  if place then call('LSET', turns, place, ARGV[3]) end
+  if not place then return end
+  if ARGV[3] == '' then call('LREM', turns, 1, ARGV[2]) else call('LSET', turns, place, ARGV[3]) end
+  call('HINCRBY', settings, 'edits', 1)  -- tells those who keep an index to read it all again
 end
 
 function ACTIONS.delete()

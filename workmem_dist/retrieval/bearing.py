@@ -1,0 +1,52 @@
+"""How much each result, note, turn or record bears on what a step is doing, from 0 to 1."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+
+from workmem_dist.context.material import Line
+from workmem_dist.context.shelves import Shelf
+from workmem_dist.model.terms import query_terms, text_terms
+
+QUERY_CHARACTERS = 4000
+WEAKEST = 0.15  # of the best match's score
+ALIKE = 0.5  # the share of an instruction's terms that another must have to be of the same kind
+
+# Each text that says what is wanted, with its weight.
+Queries = Mapping[str, float]
+
+
+def relevance_in(
+    shelf: Shelf, queries: Queries, limit: int, admits: Callable[[str], bool] = lambda _: True
+) -> dict[str, float]:
+    """By ref, best first. A match is measured against the best one, and that by how much of the query it holds."""
+    relevance: dict[str, float] = {}
+    for query, weight in queries.items():
+        found = shelf.find(query[:QUERY_CHARACTERS], limit)
+        if len(found) == limit and found[0].score > found[-1].score:
+            # Which of equal matches an index gives depends on the order in which this process met them.
+            found = [block for block in found if block.score > found[-1].score]
+        if not (found := [block for block in found if block.score > 0 and admits(block.ref)]):
+            continue
+        best, quality = found[0].score, max(block.coverage for block in found) ** 0.5
+        for block in found:
+            if block.score >= WEAKEST * best:
+                relevance[block.ref] = max(relevance.get(block.ref, 0), weight * quality * block.score / best)
+    return dict(sorted(relevance.items(), key=lambda item: -item[1]))
+
+
+def relevance_by_rank(records: Sequence[Line], weight: float) -> dict[str, float]:
+    """A long-term store gives an order and no scores."""
+    return {line.ref: weight * 0.8 * (1 + rank / 3) ** -0.4 for rank, line in reversed(list(enumerate(records)))}
+
+
+def only_alike(instruction: str, others: Mapping[str, tuple[str, str]]) -> set[str]:
+    """Of steps with their instructions and results, those that match only because they do the same kind of work.
+
+    "Check invoice 17" needs the result of "Check invoice 3" only if that speaks of 17.
+    """
+    own = set(query_terms(instruction))
+    common = {name: own.intersection(text_terms(theirs)) for name, (theirs, _) in others.items()}
+    alike = {name: terms for name, terms in common.items() if len(terms) >= ALIKE * len(own) or len(terms) > 8}
+    holders = Counter(term for terms in alike.values() for term in terms)
+    telling = {term for term in own if 2 * holders[term] <= len(alike)}
+    return {name for name in alike if telling.isdisjoint(text_terms(others[name][1]))}

@@ -1,0 +1,124 @@
+"""Finds what bears on one context, in every layer of memory."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from workmem_dist.context.material import Line, Note, Said
+from workmem_dist.retrieval.background import UNAVAILABLE, Background, Conversation
+from workmem_dist.retrieval.bearing import QUERY_CHARACTERS, relevance_by_rank, relevance_in
+from workmem_dist.retrieval.catalogue import Catalogue, Notes, Results, name_in
+from workmem_dist.retrieval.viewer import Viewer
+from workmem_dist.store.context_reads import Survey
+from workmem_dist.store.schema.rows import NoteRow, TaskRow
+
+TOKENS_A_CANDIDATE, FEWEST, MOST = 20, 20, 400
+NEEDED = 2.0  # more than any match has
+BESIDE_A_QUESTION = 0.6  # the weight of the goal, where something more exact says what is wanted
+# A step relies on the results that it is shown, so one that is no dependency must match this well.
+UNLINKED = 0.25
+LATEST, FADING, RECENT = 0.6, 0.75, 20  # the relevance of a turn by its age alone
+LONG_TALK = 40  # notes, of which at most a quarter are tool calls
+CHARACTERS_A_TOKEN = 3
+
+
+class Relevant:
+    """Unless a query is given, the instruction and the latest user turn say what is wanted.
+
+    Neither changes within a tool loop, so its contexts keep their prefix. Each method adds to `relevance`.
+    """
+
+    def __init__(
+        self, viewer: Viewer, budget: int, query: str | None, goal: str, notes: Sequence[Note], session: Conversation
+    ) -> None:
+        self.relevance: dict[str, float] = {}
+        self._viewer, self._budget, self._notes, self._session = viewer, budget, notes, session
+        self._is_asked = bool(query)
+        self._limit = min(max(budget // TOKENS_A_CANDIDATE, FEWEST), MOST)
+        asked = [note for note in notes if note.kind == "user"] or [
+            turn for turn in session.turns.values() if turn.role == "user"
+        ]
+        self._question = asked[-1].ref if asked else None
+        work = viewer.spec.instruction if viewer.step_id else goal
+        texts = [query] if query else [work, _ends(asked[-1].text) if asked else ""]
+        self._queries = {text: 1.0 for text in texts if text.strip()}
+        # What lies beyond the task may bear on it as a whole.
+        self._wider = {goal: BESIDE_A_QUESTION if self._queries else 1.0} | self._queries
+
+    def turns(self) -> list[Said]:
+        """All the session's turns that are not among the notes too."""
+        noted = {(note.kind, note.text) for note in self._notes}
+        turns = [turn for turn in self._session.turns.values() if (turn.role, turn.text) not in noted]
+        if not turns:
+            return []
+        found = relevance_in(self._session, self._wider, self._limit, self._is_not_the_question)
+        for age, turn in enumerate(reversed(turns[-RECENT:])):
+            found[turn.ref] = max(found.get(turn.ref, 0), LATEST * FADING**age)
+        self.relevance |= found | {turns[-1].ref: NEEDED}
+        if self._question and self._question.startswith("turn:"):
+            self.relevance[self._question] = 2 * NEEDED
+        return turns
+
+    async def results(self, catalogue: Catalogue, named: Collection[str], hidden: Collection[str]) -> list[str]:
+        """The ids of steps, best first."""
+        if not self._queries:
+            return []
+        shelf, parents = await catalogue.shelf(Results), set(self._viewer.spec.parents)
+        found = relevance_in(shelf, self._queries, self._limit, lambda ref: name_in(ref) not in hidden)
+        found = {ref: worth for ref, worth in found.items() if worth >= UNLINKED or name_in(ref) in parents}
+        by_name = {
+            f"result:{name}": 1.0 for name in sorted(named) if f"result:{name}" in shelf.held and name not in hidden
+        }
+        found = by_name | found | by_name
+        self.relevance |= found
+        return list(map(name_in, found))
+
+    async def records(self, background: Background, state: TaskRow) -> list[Line]:
+        lines: dict[Line, None] = {}
+        for query, weight in self._wider.items():
+            records = await background.recalled(state, query[:QUERY_CHARACTERS], self._budget)
+            lines |= dict.fromkeys(records)
+            for ref, worth in relevance_by_rank(records, weight).items():
+                self.relevance[ref] = max(worth, self.relevance.get(ref, 0))
+        if UNAVAILABLE in lines:
+            self.relevance[UNAVAILABLE.ref] = NEEDED
+        return sorted(lines, key=lambda line: -self.relevance[line.ref])
+
+    async def notes(self, catalogue: Catalogue, survey: Survey, fetched: Mapping[int, NoteRow]) -> list[int]:
+        """The numbers of other steps' shared notes, and of own ones that the notes section might not keep."""
+        shared = [number for number in survey.shared if number not in fetched]
+        found = {f"note:{number}": LATEST * FADING**age for age, number in enumerate(reversed(shared))}
+        is_talk = self._is_long_talk()
+        if self._queries and (shared or is_talk or survey.note_count > len(fetched)):
+            shelf, owners = await catalogue.shelf(Notes), (None, self._viewer.step_id)
+            staying = {note.ref for note in self._latest_turn()} if is_talk else {f"note:{n}" for n in fetched}
+            # The index has every step's notes.
+            limit = min(self._limit * max(1, survey.state.notes // max(1, survey.note_count)), 10 * MOST)
+            matches = relevance_in(
+                shelf, self._queries, limit, lambda ref: ref not in staying and shelf.owners.get(ref, "") in owners
+            )
+            for ref, worth in list(matches.items())[: self._limit]:
+                found[ref] = max(worth, found.get(ref, 0))
+        self.relevance |= found
+        return [int(ref.partition(":")[2]) for ref in found]
+
+    def _is_long_talk(self) -> bool:
+        """Whether the notes are a conversation that overflows, and whose old turns matter by what they are about."""
+        notes = self._notes
+        return (
+            (self._is_asked or len(notes) >= LONG_TALK)
+            and 4 * sum(note.kind == "tool" for note in notes) <= len(notes)
+            and sum(len(note.text) + 20 for note in notes) > CHARACTERS_A_TOKEN * self._budget
+            and any(note.kind == "user" for note in notes[-LONG_TALK:])
+        )
+
+    def _latest_turn(self) -> Sequence[Note]:
+        """From what the user last answered."""
+        start = next((place for place, note in enumerate(self._notes) if note.ref == self._question), 0)
+        return self._notes[max(0, start - 1) :]
+
+    def _is_not_the_question(self, ref: str) -> bool:
+        return self._is_asked or ref != self._question
+
+
+def _ends(text: str) -> str:
+    """What a person asks for stands before or after what they pasted."""
+    return text if len(text) <= 600 else f"{text[-300:]} {text[:300]}"
