@@ -162,10 +162,12 @@ class Memory:
         scope = None if scope is None else check_name(scope, "scope")
         return Session(SessionStore(self._services.namespace, check_name(id, "session id"), most, longest, scope))
 
-    async def remember(self, key: str, value: Any, *, scope: str | None = None) -> None:
-        """Stores a standing fact or procedure. A new value is a new dated record, and the same value adds none."""
+    async def remember(self, key: str, value: Any, *, scope: str | None = None, at: datetime | None = None) -> None:
+        """Stores a standing fact or procedure, dated `at` or now. A new value is a new record; the same adds none."""
+        if at is not None and (not isinstance(at, datetime) or at.utcoffset() is None):
+            raise InvalidValue("at must be a datetime with a time zone")
         stored = decode(encode(value, f"record {key!r}"))
-        record = Record(check_name(key, "key"), stored, _one_scope(scope), None, datetime.now(UTC))
+        record = Record(check_name(key, "key"), stored, _one_scope(scope), None, at or datetime.now(UTC))
         await (await self._services.writable_store()).add({secrets.token_hex(16): record})
 
     async def forget(self, *, scope: str | None, key: str | None = None) -> int:

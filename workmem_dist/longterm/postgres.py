@@ -9,14 +9,14 @@ from workmem_dist.errors import InvalidValue
 from workmem_dist.longterm.entries import to_entries, to_records
 from workmem_dist.longterm.postgres_database import Database, database_name
 from workmem_dist.longterm.postgres_schema import Db, rows
-from workmem_dist.longterm.postgres_search import best_by_words, to_hits
-from workmem_dist.longterm.postgres_vectors import BACKLOG, Embed, Embeddings, fuse, similarities
+from workmem_dist.longterm.postgres_search import find_hits
+from workmem_dist.longterm.postgres_vectors import BACKLOG, Embed, Embeddings, fuse, nearest, similarities
 from workmem_dist.longterm.postgres_writes import BATCH, forget_some, insert, lock_scope, withdraw
 from workmem_dist.longterm.protocol import LongTermStore, Origin
-from workmem_dist.longterm.ranking import SPARE_HITS, Hit, choose
-from workmem_dist.longterm.strict import search_strictly
+from workmem_dist.longterm.ranking import Hit, shortlist_size
+from workmem_dist.longterm.strict import to_read, to_return
 from workmem_dist.model.records import Record
-from workmem_dist.model.terms import query_terms
+from workmem_dist.model.scoring import Query
 from workmem_dist.store.long_term.entry import digest
 
 # Up to 200 records, ending with the one that passes a mebibyte.
@@ -73,15 +73,12 @@ class _WordStore:
             await withdraw(db, await lock_scope(db, self._namespace, scope), origin)
 
     async def search(self, query: str, scopes: Sequence[str], limit: int, *, strict: bool = False) -> list[Record]:
-        if strict:
-            return await search_strictly(self, query, scopes, limit)
-        terms = query_terms(query)
-        if not terms or limit < 1:
+        asked = Query(query)
+        if not asked.terms or limit < 1:
             return []
         ids = await self._scope_ids(scopes)
         async with self._database.transaction(read_only=True) as db:
-            scores = await best_by_words(db, ids, terms, _shortlist_size(limit))
-            return await _read(db, choose(await to_hits(db, ids, terms, scores), limit))
+            return await _read(db, asked, await find_hits(db, ids, asked, shortlist_size(limit)), limit, strict=strict)
 
     async def forget(self, scope: str, key: str | None = None) -> int:
         total, more = 0, bool(await self._scope_ids([scope]))
@@ -132,33 +129,21 @@ class _HybridStore(_WordStore):
             await self._embeddings.catch_up(ids, len(records) + BACKLOG)
 
     async def search(self, query: str, scopes: Sequence[str], limit: int, *, strict: bool = False) -> list[Record]:
-        terms = query_terms(query)
-        if not terms or limit < 1 or not (ids := await self._scope_ids(scopes)):
+        asked = Query(query)
+        if not asked.terms or limit < 1 or not (ids := await self._scope_ids(scopes)):
             return []
         [vector] = await self._embeddings.vectors([query])
         await self._embeddings.catch_up(ids, BACKLOG)
-        size = _shortlist_size(limit)
+        size = shortlist_size(limit)
         async with self._database.transaction(read_only=True) as db:
-            scores = await best_by_words(db, ids, terms, size)
-            near = await similarities(db, vector, ids, size, scores)
-            hits = await to_hits(db, ids, terms, dict.fromkeys(near, 0.0) | scores)
-            chosen = choose(fuse(hits, near), size if strict else limit)
-            found = await _read(db, chosen)
-        if not strict:
-            return found
-        strong = await _WordStore(self._database, self._namespace).search(query, scopes, size, strict=True)
-        return [
-            record
-            for hit, record in zip(chosen, found, strict=True)
-            if near.get(hit.number, 0) >= self._min_similarity or record in strong
-        ][:limit]
+            hits = await find_hits(db, ids, asked, size, await nearest(db, vector, ids, size))
+            near = await similarities(db, vector, [hit.number for hit in hits])
+            return await _read(db, asked, fuse(hits, near, self._min_similarity), limit, strict=strict)
 
 
-def _shortlist_size(limit: int) -> int:
-    return min(limit + SPARE_HITS, 2**63 - 1)
-
-
-async def _read(db: Db, hits: list[Hit]) -> list[Record]:
+async def _read(db: Db, query: Query, hits: list[Hit], limit: int, *, strict: bool) -> list[Record]:
+    chosen = to_read(hits, limit, strict=strict)
     select = "SELECT number, body FROM workmem.records WHERE number = ANY(%s::bigint[])"
-    bodies = dict(await rows(db, select, [[hit.number for hit in hits]]))
-    return to_records([bodies[hit.number] for hit in hits])
+    bodies = dict(await rows(db, select, [[hit.number for hit in chosen]]))
+    records = to_records([bodies[hit.number] for hit in chosen])
+    return to_return(query, dict(zip(chosen, records, strict=True)), limit, strict=strict)

@@ -5,7 +5,15 @@ Records are changed in place, so their embeddings stay.
 
 from anyio import to_thread
 
-from workmem_dist.longterm.postgres_schema import SCHEMA_VERSION, TOMBSTONE_TABLES, Db, lacks_table, make_tables, rows
+from workmem_dist.longterm.postgres_schema import (
+    ARRIVALS_INDEX,
+    SCHEMA_VERSION,
+    TOMBSTONE_TABLES,
+    Db,
+    lacks_table,
+    make_tables,
+    rows,
+)
 from workmem_dist.longterm.postgres_search import to_tsvector
 from workmem_dist.store.long_term.entry import promotion_digest, terms_of
 
@@ -75,5 +83,5 @@ async def _note_promotions(db: Db) -> str | None:
 
 
 async def _finish(db: Db) -> str:
-    await db.execute("DROP TABLE workmem.migration")
+    await db.execute(f"{ARRIVALS_INDEX}; DROP TABLE workmem.migration")
     return f"at format {SCHEMA_VERSION}"

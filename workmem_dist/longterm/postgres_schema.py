@@ -16,6 +16,7 @@ TOMBSTONE_TABLES = """
     -- The empty key stands for the whole scope.
     CREATE TABLE workmem.forgettings (scope bigint, key text, times bigint NOT NULL, PRIMARY KEY (scope, key))
 """
+ARRIVALS_INDEX = "CREATE INDEX ON workmem.records (scope, number)"
 _TABLES = f"""
     CREATE SCHEMA IF NOT EXISTS workmem;
     CREATE TABLE workmem.schema_version AS SELECT {SCHEMA_VERSION} AS version;
@@ -32,6 +33,7 @@ _TABLES = f"""
     );
     ALTER TABLE workmem.records ALTER search SET STORAGE MAIN;
     CREATE INDEX ON workmem.records (scope, key, at, number);
+    {ARRIVALS_INDEX};
     CREATE INDEX ON workmem.records USING gin (search) WITH (gin_pending_list_limit = 512);
     -- Every id ever added, with the record that stands for it: its own, or one that had the same value.
     -- A promoted id outlives a forgotten record, with number 0.

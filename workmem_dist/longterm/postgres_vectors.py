@@ -25,7 +25,8 @@ BACKLOG = 256
 _BATCH = 64
 _MAX_CHARACTERS = 4000
 _MAX_DIMENSIONS = 16_000
-_FUSION_OFFSET = 60
+# What a cosine similarity of 1 adds to a score by words, of which the best is 1.
+_MEANING = 1.0
 _ABOUT_AS_NEAR = 0.8
 
 _WAITING = """
@@ -44,13 +45,9 @@ _STORE = """
 """
 # Exact, over the given scopes alone: an approximate index filters after it picks, which starves a small scope.
 _NEAREST = """
-    WITH nearest AS (
-        SELECT number FROM workmem.embeddings WHERE scope = ANY(%(scopes)s::bigint[])
-        ORDER BY embedding <#> %(vector)s::vector LIMIT %(size)s
-    )
-    SELECT number, -(embedding <#> %(vector)s::vector) FROM workmem.embeddings
-    WHERE number = ANY(ARRAY(SELECT number FROM nearest) || %(also)s::bigint[])
+    SELECT number FROM workmem.embeddings WHERE scope = ANY(%s::bigint[]) ORDER BY embedding <#> %s::vector LIMIT %s
 """
+_SIMILARITIES = "SELECT number, -(embedding <#> %s::vector) FROM workmem.embeddings WHERE number = ANY(%s::bigint[])"
 
 
 class Embeddings:
@@ -111,24 +108,24 @@ class Embeddings:
             raise Unavailable(f"the long-term store's embed function failed: {error!r}") from error
 
 
-async def similarities(db: Db, vector: str, scopes: list[int], size: int, also: Iterable[int]) -> dict[int, float]:
-    """The cosine similarity of the `size` nearest records, and of those numbered in `also`, where it is above 0."""
+async def nearest(db: Db, vector: str, scopes: list[int], size: int) -> list[int]:
     await db.execute(FIND_PGVECTOR)
-    found = await rows(db, _NEAREST, {"vector": vector, "scopes": scopes, "size": size, "also": list(also)})
-    return {number: similarity for number, similarity in found if similarity > 0}
+    return [number for (number,) in await rows(db, _NEAREST, [scopes, vector, size])]
 
 
-def fuse(hits: Sequence[Hit], nearness: dict[int, float]) -> list[Hit]:
-    """Reciprocal rank fusion of the hits' own scores with `nearness`.
+async def similarities(db: Db, vector: str, numbers: list[int]) -> dict[int, float]:
+    """The cosine similarity of these records, where it is above 0."""
+    await db.execute(FIND_PGVECTOR)
+    return {number: cosine for number, cosine in await rows(db, _SIMILARITIES, [vector, numbers]) if cosine > 0}
+
+
+def fuse(hits: Sequence[Hit], nearness: dict[int, float], min_similarity: float) -> list[Hit]:
+    """Adds `nearness` to the hits' scores. Ranks would not do: they hide how far a clear match by words leads.
 
     A hit that only its meaning found gets a term of its own. Newer records of its key that are about as near
     share that term, so that `choose` lets them take its place.
     """
-    by_words = {hit.number: hit.score for hit in hits if hit.score}
-    fused = dict.fromkeys((hit.number for hit in hits), 0.0)
-    for scores in (by_words, nearness):
-        for rank, (_, number) in enumerate(sorted(((score, n) for n, score in scores.items()), reverse=True), 1):
-            fused[number] += 1 / (_FUSION_OFFSET + rank)
+    best = max((hit.score for hit in hits), default=0) or 1
     wordless = [hit for hit in hits if not hit.matched and hit.number in nearness]
 
     def stands_for(hit: Hit) -> set[str]:
@@ -140,7 +137,14 @@ def fuse(hits: Sequence[Hit], nearness: dict[int, float]) -> list[Hit]:
             and nearness.get(hit.number, 0) >= _ABOUT_AS_NEAR * nearness[older.number]
         }
 
-    return [hit._replace(score=fused[hit.number], matched=hit.matched | stands_for(hit)) for hit in hits]
+    return [
+        hit._replace(
+            score=hit.score / best + _MEANING * nearness.get(hit.number, 0),
+            matched=hit.matched | stands_for(hit),
+            strong=hit.strong or nearness.get(hit.number, 0) >= min_similarity,
+        )
+        for hit in hits
+    ]
 
 
 def _text(record: Record) -> str:

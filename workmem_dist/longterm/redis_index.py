@@ -1,57 +1,72 @@
-"""BM25 over a scope in Redis, with bounded work however many records there are."""
+"""Searches a scope in Redis, with bounded work however many records there are."""
 
 import heapq
-import math
-from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Mapping
 from functools import cache
 
+from workmem_dist.longterm.ranking import SPAN, Hit, Row, spoken, to_hits
+from workmem_dist.model.scoring import Census, Scorer
+from workmem_dist.model.terms import TURN_MARK
 from workmem_dist.store.long_term.postings import Posting
-from workmem_dist.store.long_term.scope import Census, Scope
+from workmem_dist.store.long_term.rows import Body, Summary, sortable_number
+from workmem_dist.store.long_term.scope import Scope
 
 # One search reads at most this many postings of a scope, and looks up as many again.
 POSTINGS_BUDGET = 4000
-_K1, _B = 1.2, 0.75
 
 
-def weigh(censuses: Sequence[Census]) -> tuple[dict[str, float], float]:
-    """Each term's rarity and the mean length, over all the scopes searched, so that their scores compare."""
-    records = max(sum(census.records for census in censuses), 1)
-    holders: Counter[str] = Counter()
-    for census in censuses:
-        holders.update(census.holders)
-    rarity = {term: math.log((records + 1) / (count + 0.5)) for term, count in holders.items()}
-    return rarity, sum(census.length for census in censuses) / records
+async def find_hits(name: str, scope: Scope, census: Census, scorer: Scorer, size: int) -> dict[Hit, Body]:
+    """Scores the scope's `size` best records."""
+    scores, postings = await _read_postings(scope, census, scorer)
+
+    def rows(summaries: Mapping[str, Summary]) -> dict[int, Row]:
+        found = {}
+        for number, (key, at, _, length, terms) in summaries.items():
+            times = {term: 1 for term in terms if term in postings or term[0] == TURN_MARK}
+            times |= {term: read[number].times for term, read in postings.items() if number in read}
+            found[int(number)] = Row.of(key, at, int(number), times, length)
+        return found
+
+    best = await scope.with_newest(heapq.nlargest(size, scores, key=lambda number: (scores[number], number)))
+    listed = rows(best)
+    runs = {middle: range(max(middle - SPAN, 1), middle + SPAN + 1) for middle in spoken(listed)}
+    nearby = await scope.summaries([sortable_number(number) for number in set().union(*runs.values()) - set(listed)])
+    summaries = best | nearby
+    hits = to_hits(scorer, name, listed, runs, rows(nearby))
+    return {hit: summaries[sortable_number(hit.number)].body for hit in hits}
 
 
-async def score_records(
-    scope: Scope, census: Census, rarity: Mapping[str, float], mean_length: float
-) -> dict[str, float]:
-    """Scores by record number. Exact while the terms' postings fit the budget.
+async def _read_postings(
+    scope: Scope, census: Census, scorer: Scorer
+) -> tuple[dict[str, float], dict[str, dict[str, Posting]]]:
+    """Each record's score by its own words, and each term's postings. Whole while the postings fit the budget.
 
     Past it, a common term gives only its densest postings, and is then looked up in the leading records.
     """
+    scores: defaultdict[str, float] = defaultdict(float)
+    postings: defaultdict[str, dict[str, Posting]] = defaultdict(dict)
 
     @cache
     def strength(posting: Posting) -> float:
-        return 1 / (1 + _K1 * ((1 - _B) / posting.times + _B * posting.spacing / mean_length))
+        return scorer.strength(posting.times, posting.times * posting.spacing)
 
-    budget = POSTINGS_BUDGET
-    scores: defaultdict[str, float] = defaultdict(float)
-    partly_read: dict[str, set[str]] = {}
+    def count_in(term: str, read: dict[str, Posting]) -> None:
+        postings[term] |= read
+        for number, posting in read.items():
+            scores[number] += scorer.rarity[term] * strength(posting)
+
+    budget, partly_read = POSTINGS_BUDGET, []
     rarest_first = sorted((count, term) for term, count in census.holders.items() if count)
     for place, (count, term) in enumerate(rarest_first):
         share = min(count, budget // (len(rarest_first) - place))
         budget -= share
-        read = await scope.densest(term, share)
-        for number, posting in read.items():
-            scores[number] += rarity[term] * strength(posting)
+        count_in(term, await scope.densest(term, share))
         if share < count:
-            partly_read[term] = set(read)
+            partly_read.append(term)
 
-    for term, seen in partly_read.items():
-        unread = (number for number in scores if number not in seen)
+    for term in partly_read:
+        unread = (number for number in scores if number not in postings[term])
         if leaders := heapq.nlargest(POSTINGS_BUDGET // len(partly_read), unread, key=scores.__getitem__):
-            for number, posting in (await scope.look_up(term, leaders)).items():
-                scores[number] += rarity[term] * strength(posting)
-    return scores
+            count_in(term, await scope.look_up(term, leaders))
+    return scores, postings

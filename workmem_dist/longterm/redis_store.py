@@ -1,6 +1,5 @@
 """Long-term memory in the same Redis, without modules."""
 
-import heapq
 from collections.abc import AsyncIterator, Mapping, Sequence
 
 from anyio import to_thread
@@ -8,10 +7,10 @@ from anyio import to_thread
 from workmem_dist.longterm import redis_index
 from workmem_dist.longterm.entries import to_entries, to_records
 from workmem_dist.longterm.protocol import Origin
-from workmem_dist.longterm.ranking import SPARE_HITS, Hit, choose
-from workmem_dist.longterm.strict import search_strictly
+from workmem_dist.longterm.ranking import Hit, shortlist_size
+from workmem_dist.longterm.strict import to_read, to_return
 from workmem_dist.model.records import Record
-from workmem_dist.model.terms import query_terms
+from workmem_dist.model.scoring import Query, Scorer
 from workmem_dist.store.long_term.rows import Body
 from workmem_dist.store.long_term.scopes import Scopes
 from workmem_dist.store.schema.keys import Keys
@@ -37,20 +36,23 @@ class RedisStore:
         await self._scopes.relist(scope)
 
     async def search(self, query: str, scopes: Sequence[str], limit: int, *, strict: bool = False) -> list[Record]:
-        if strict:
-            return await search_strictly(self, query, scopes, limit)
-        terms = query_terms(query)
-        if not terms or limit < 1:
+        asked = Query(query)
+        if not asked.terms or limit < 1:
             return []
         searched = {name: self._scopes.named(name) for name in scopes}
-        censuses = [await scope.census(terms) for scope in searched.values()]
-        rarity, mean_length = redis_index.weigh(censuses)
-        hits: dict[Hit, Body] = {}
-        for (name, scope), census in zip(searched.items(), censuses, strict=True):
-            scores = await redis_index.score_records(scope, census, rarity, mean_length)
-            hits |= await self._shortlist(name, scores, frozenset(terms), limit + SPARE_HITS)
-        bodies = [await searched[hit.scope].read(hits[hit]) for hit in choose(hits, limit)]
-        return await to_thread.run_sync(to_records, [body for body in bodies if body])
+        censuses = {name: await scope.census(asked.terms) for name, scope in searched.items()}
+        scorer = Scorer(asked, list(censuses.values()))
+        bodies: dict[Hit, Body] = {}
+        for name, scope in searched.items():
+            bodies |= await redis_index.find_hits(name, scope, censuses[name], scorer, shortlist_size(limit))
+        chosen = to_read(bodies, limit, strict=strict)
+        read = {
+            name: await scope.read_many([bodies[hit] for hit in chosen if hit.scope == name])
+            for name, scope in searched.items()
+        }
+        texts = {hit: text for hit in chosen if (text := read[hit.scope].get(bodies[hit]))}
+        records = await to_thread.run_sync(to_records, list(texts.values())) if texts else []
+        return to_return(asked, dict(zip(texts, records, strict=True)), limit, strict=strict)
 
     async def forget(self, scope: str, key: str | None = None) -> int:
         erased = await self._scopes.named(scope).forget(key)
@@ -65,13 +67,3 @@ class RedisStore:
 
     async def close(self) -> None:
         """The connections belong to the server."""
-
-    async def _shortlist(
-        self, scope: str, scores: Mapping[str, float], terms: frozenset[str], size: int
-    ) -> dict[Hit, Body]:
-        """The best records and the newest of their keys."""
-        best = heapq.nlargest(size, scores, key=lambda number: (scores[number], number))
-        return {
-            Hit(scope, row.key, row.at, int(number), scores.get(number, 0), terms.intersection(row.terms)): row.body
-            for number, row in (await self._scopes.named(scope).with_newest(best)).items()
-        }

@@ -23,6 +23,11 @@ TOMBSTONE_TABLES = (
     "CREATE TABLE forgettings (scope INTEGER, key TEXT, times INTEGER NOT NULL, PRIMARY KEY (scope, key))"
     " WITHOUT ROWID",
 )
+SEARCH_TABLES = (
+    # Of each scope that has records: how many, and their summed length in terms.
+    "CREATE TABLE totals (scope INTEGER PRIMARY KEY, records INTEGER NOT NULL, terms INTEGER NOT NULL)",
+    "CREATE INDEX arrivals ON records (scope)",
+)
 _SCHEMA = (
     SCOPES_TABLE,
     "CREATE TABLE records (number INTEGER PRIMARY KEY AUTOINCREMENT, scope INTEGER NOT NULL, key TEXT NOT NULL,"
@@ -38,6 +43,7 @@ _SCHEMA = (
     "CREATE TABLE fences (scope INTEGER, handle TEXT, epoch INTEGER NOT NULL, PRIMARY KEY (scope, handle))"
     " WITHOUT ROWID",
     *TOMBSTONE_TABLES,
+    *SEARCH_TABLES,
     # The rowid is the record's number. Each term starts with its scope's id, so a search meets no other scope.
     "CREATE VIRTUAL TABLE search USING fts5(terms, tokenize = 'ascii')",
     f"PRAGMA application_id = {_APPLICATION_ID}",
@@ -119,6 +125,15 @@ class File:
             yield
         except (OSError, sqlite3.Error) as error:
             raise Unavailable(f"cannot use the long-term store at {self._path}: {error}") from None
+
+
+def add_to_totals(db: sqlite3.Connection, scope: int, records: int, terms: int) -> None:
+    db.execute(
+        "INSERT INTO totals VALUES (?, ?, ?)"
+        " ON CONFLICT (scope) DO UPDATE SET records = records + excluded.records, terms = terms + excluded.terms",
+        (scope, records, terms),
+    )
+    db.execute("DELETE FROM totals WHERE scope = ? AND records = 0", [scope])
 
 
 def scoped(scope: int, terms: list[str]) -> list[str]:

@@ -2,7 +2,15 @@
 
 import sqlite3
 
-from workmem_dist.longterm.sqlite_file import SCHEMA_VERSION, SCOPES_TABLE, TOMBSTONE_TABLES, File, scoped
+from workmem_dist.longterm.sqlite_file import (
+    SCHEMA_VERSION,
+    SCOPES_TABLE,
+    SEARCH_TABLES,
+    TOMBSTONE_TABLES,
+    File,
+    add_to_totals,
+    scoped,
+)
 from workmem_dist.store.long_term.entry import digest, promotion_digest, terms_of
 
 BATCH = 200
@@ -12,6 +20,7 @@ _BEGIN = (
     "ALTER TABLE scopes RENAME TO named_scopes",
     SCOPES_TABLE,
     *TOMBSTONE_TABLES,
+    *SEARCH_TABLES,
     # The last record that was indexed again, and the last id whose promotion was noted.
     "CREATE TABLE migration AS SELECT 0 AS number, 0 AS scope, '' AS id",
     f"PRAGMA user_version = {SCHEMA_VERSION}",
@@ -25,7 +34,7 @@ def migrate_some(file: File) -> str | None:
             return None
         bodies = _next_bodies(db) if file.version(db) == SCHEMA_VERSION else []
     # Terms are made outside the lock, which gives other processes their turn.
-    terms = {number: " ".join(scoped(scope, terms_of(body))) for number, scope, body in bodies}
+    indexed = [(number, scope, scoped(scope, terms_of(body))) for number, scope, body in bodies]
     with file.transaction("IMMEDIATE") as db:
         if not file.needs_migration(db):
             return None
@@ -33,13 +42,22 @@ def migrate_some(file: File) -> str | None:
             for statement in _BEGIN:
                 db.execute(statement)
             return "closed to older processes"
-        if terms:
-            db.executemany("UPDATE search SET terms = ? WHERE rowid = ?", [(text, n) for n, text in terms.items()])
-            db.execute("UPDATE migration SET number = max(number, ?)", [max(terms)])
-            return f"indexed up to record {max(terms):,}"
+        if indexed:
+            return _index(db, indexed)
         if _next_bodies(db):
             return "begun by another process"
         return _rename_scopes(db) or _note_promotions(db) or _finish(db)
+
+
+def _index(db: sqlite3.Connection, indexed: list[tuple[int, int, list[str]]]) -> str:
+    [done] = db.execute("SELECT number FROM migration").fetchone()
+    for number, scope, terms in indexed:
+        if number > done:  # Another process may have done the same batch.
+            db.execute("UPDATE search SET terms = ? WHERE rowid = ?", (" ".join(terms), number))
+            add_to_totals(db, scope, 1, len(terms))
+    last = indexed[-1][0]
+    db.execute("UPDATE migration SET number = max(number, ?)", [last])
+    return f"indexed up to record {last:,}"
 
 
 def _next_bodies(db: sqlite3.Connection) -> list[tuple[int, int, str]]:

@@ -8,12 +8,13 @@ from anyio import to_thread
 
 from workmem_dist.longterm.entries import to_entries, to_records
 from workmem_dist.longterm.protocol import Origin
-from workmem_dist.longterm.ranking import SPARE_HITS, Hit, choose
-from workmem_dist.longterm.sqlite_file import File, scoped
+from workmem_dist.longterm.ranking import shortlist_size
+from workmem_dist.longterm.sqlite_file import File, add_to_totals, scoped
 from workmem_dist.longterm.sqlite_migration import migrate_some
-from workmem_dist.longterm.strict import search_strictly
+from workmem_dist.longterm.sqlite_search import find_hits
+from workmem_dist.longterm.strict import to_read, to_return
 from workmem_dist.model.records import Record
-from workmem_dist.model.terms import query_terms
+from workmem_dist.model.scoring import Query
 from workmem_dist.store.long_term.entry import Entry, digest
 
 # What one transaction erases, and rewrites of the index, before other writers get their turn.
@@ -27,19 +28,6 @@ _NEIGHBOURS = (
 _COUNT_FORGETTING = """
     INSERT INTO forgettings SELECT scope, ?, 1 FROM promotions WHERE scope = ? LIMIT 1
     ON CONFLICT (scope, key) DO UPDATE SET times = times + 1
-"""
-_SHORTLIST = """
-    WITH best AS (
-        SELECT rowid AS number, -bm25(search) AS score FROM search WHERE search MATCH ?
-        ORDER BY score DESC, number DESC LIMIT ?
-    ), newest AS (
-        SELECT (
-            SELECT number FROM records WHERE scope = hit.scope AND key = hit.key ORDER BY at DESC, number DESC LIMIT 1
-        ), 0 FROM best CROSS JOIN records AS hit USING (number)
-    )
-    SELECT key, at, number, max(score), terms
-    FROM (SELECT * FROM best UNION ALL SELECT * FROM newest)
-    CROSS JOIN records USING (number) CROSS JOIN search ON search.rowid = number GROUP BY number
 """
 
 
@@ -60,10 +48,8 @@ class SqliteStore:
         await to_thread.run_sync(self._supersede, scope, origin)
 
     async def search(self, query: str, scopes: Sequence[str], limit: int, *, strict: bool = False) -> list[Record]:
-        if strict:
-            return await search_strictly(self, query, scopes, limit)
         await self.migrate()
-        return await to_thread.run_sync(self._search, query, scopes, limit)
+        return await to_thread.run_sync(self._search, Query(query), scopes, limit, strict)
 
     async def forget(self, scope: str, key: str | None = None) -> int:
         if not self._file.exists():
@@ -160,27 +146,17 @@ class SqliteStore:
                     break
         return page
 
-    def _search(self, query: str, scopes: Sequence[str], limit: int) -> list[Record]:
-        terms = query_terms(query)
-        if not terms or limit < 1:
+    def _search(self, query: Query, scopes: Sequence[str], limit: int, strict: bool) -> list[Record]:
+        if not query.terms or limit < 1:
             return []
         with self._file.reading() as db:
             if not db:
                 return []
-            hits = [hit for scope in set(scopes) for hit in self._shortlist(db, scope, terms, limit + SPARE_HITS)]
-            bodies = [
-                db.execute("SELECT body FROM records WHERE number = ?", (hit.number,)).fetchone()[0]
-                for hit in choose(hits, limit)
-            ]
-        return to_records(bodies)
-
-    def _shortlist(self, db: sqlite3.Connection, scope: str, terms: list[str], size: int) -> list[Hit]:
-        wanted = scoped(self._scope_id(db, scope), terms)
-        rows = db.execute(_SHORTLIST, (" OR ".join(f'"{term}"' for term in wanted), min(size, 2**63 - 1)))
-        return [
-            Hit(scope, key, at, number, score, frozenset(wanted).intersection(held.split(" ")))
-            for key, at, number, score, held in rows
-        ]
+            ids = sorted({self._scope_id(db, scope) for scope in scopes})
+            chosen = to_read(find_hits(db, ids, query, shortlist_size(limit)), limit, strict=strict)
+            select = "SELECT body FROM records WHERE number = ?"
+            bodies = [db.execute(select, [hit.number]).fetchone()[0] for hit in chosen]
+        return to_return(query, dict(zip(chosen, to_records(bodies), strict=True)), limit, strict=strict)
 
     def _make_scope(self, db: sqlite3.Connection, scope: str) -> int:
         db.execute("INSERT OR IGNORE INTO scopes VALUES (NULL, ?, ?)", (self._namespace, digest(scope)))
@@ -209,6 +185,7 @@ def _insert(db: sqlite3.Connection, scope: int, entry: Entry) -> None:
         row = (scope, entry.key, entry.at, entry.value, entry.body)
         number = db.execute("INSERT INTO records VALUES (NULL, ?, ?, ?, ?, ?)", row).lastrowid
         db.execute("INSERT INTO search (rowid, terms) VALUES (?, ?)", (number, " ".join(scoped(scope, entry.terms))))
+        add_to_totals(db, scope, 1, len(entry.terms))
     db.execute("INSERT INTO ids VALUES (?, ?, ?, ?, ?)", (scope, entry.id, entry.handle, entry.epoch, number))
 
 
@@ -221,5 +198,8 @@ def _note_promotion(db: sqlite3.Connection, scope: int, entry: Entry) -> bool:
 
 
 def _erase(db: sqlite3.Connection, numbers: list[tuple[int]]) -> None:
+    select = "SELECT scope, terms FROM records CROSS JOIN search ON search.rowid = number WHERE number = ?"
+    for scope, terms in [row for number in numbers for row in db.execute(select, number)]:
+        add_to_totals(db, scope, -1, -len(terms.split()))
     db.executemany("DELETE FROM records WHERE number = ?", numbers)
     db.executemany("DELETE FROM search WHERE rowid = ?", numbers)

@@ -8,14 +8,14 @@ from datetime import datetime
 from itertools import count, islice
 from typing import NamedTuple
 
-from workmem_dist.model.scoring import REACH, Census, Document, Query, Scorer
-from workmem_dist.model.terms import text_terms
+from workmem_dist.model.scoring import LIFTED, REACH, Census, Document, Query, Scorer
+from workmem_dist.model.terms import speaker_of, text_terms, turn_marks
 
 # A search reads this many postings, rarest term first, and looks the other terms up in the leading documents.
 _POSTINGS_BUDGET = 12_000
 _LEADERS = 300
 # Beyond the limit, so many documents are scored in full.
-_SPARE = 40
+_SPARE = 50
 
 
 class Match(NamedTuple):
@@ -64,9 +64,12 @@ class Index:
 
         Adding an id again replaces its document, which keeps its place if the thread is the same.
         """
-        terms, name = text_terms(text), frozenset(text_terms(speaker) if speaker else ())
-        terms += sorted(name.difference(terms))
-        document = Document(Counter(terms), len(terms), name, at.date() if at else None)
+        terms = text_terms(text)
+        if speaker:
+            terms += [term for term in text_terms(speaker) if term not in terms]
+        if thread is not None:
+            terms += turn_marks(f"{speaker or ''} {speaker_of(text) or ''}", text)
+        document = Document.of(Counter(terms), len(terms), at.date() if at else None)
         number = self._numbers.get(id)
         if number and self._entries[number].thread == thread:
             self._unpost(number)
@@ -101,7 +104,7 @@ class Index:
     def search(self, query: str, limit: int, *, strict: bool = False) -> list[Match]:
         """The best matches first, and of equal ones the later added.
 
-        `strict` keeps only those that, with their neighbours, share two words with the query, or one if it is short.
+        `strict` keeps only those that share two words with the query, or one if it is short, and the turns near them.
         """
         asked = Query(query)
         holders = {term: len(self._postings.get(term, ())) for term in asked.terms}
@@ -110,11 +113,12 @@ class Index:
             return []
         around = {number: self._neighbours(number) for number in self._shortlist(scorer, limit + _SPARE)}
         for near in list(around.values()):
-            around |= {near[d]: self._neighbours(near[d]) for d in (-1, 1, 2) if d in near and near[d] not in around}
+            around |= {near[d]: self._neighbours(near[d]) for d in LIFTED if d in near and near[d] not in around}
         read = set(around).union(*(near.values() for near in around.values()))
-        matches = scorer.matches({number: self._entries[number].document for number in read}, around, strict=strict)
-        best = heapq.nlargest(limit, matches, key=lambda match: (match[1], match[0]))
-        return [Match(self._entries[number].id, score, coverage) for number, score, coverage in best]
+        scored = scorer.scores({number: self._entries[number].document for number in read}, around)
+        kept = (one for one in scored if (one.strong if strict else one.score))
+        best = heapq.nlargest(limit, kept, key=lambda one: (one.score, one.number))
+        return [Match(self._entries[one.number].id, one.score, one.coverage) for one in best]
 
     def _shortlist(self, scorer: Scorer, size: int) -> list[int]:
         scores: dict[int, float] = {}

@@ -20,6 +20,8 @@ STOP_WORDS = ENGLISH | RUSSIAN
 _MAX_CHARACTERS = 32_000
 _MAX_WORD = 64
 _CACHED = 2**15
+# Begins the terms that say who speaks a turn. Alone, it says that the turn asks something. No query has it.
+TURN_MARK = "¶"
 
 # A word of a query, as the terms that each count as that word.
 Forms = tuple[str, ...]
@@ -36,8 +38,11 @@ _TOKEN = re.compile(rf"[{_UNSPACED}]+|{_WORD}(?:(?:[-.@+]|_+|(?<=\d)[:/](?=\d)){
 _INNER_LITERAL = re.compile(r"\d{4}-\d\d-\d\d|(?<![\d.])\d+(?:\.\d+){2,}|(?<=^v)\d+\.\d+$|(?<=@).+|^\w(?:\+\+|#)")
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _FULL_WIDTH = {ord(mark): ord(mark) + 0xFEE0 for mark in string.punctuation}
+_LITERAL_MARKS = frozenset(map(chr, _FULL_WIDTH.values()))
 # Marks a stem by the rules of another language, which would join unrelated English words.
 _OTHER_STEM = "·"
+_SPEAKER = re.compile(r"([^\W\d_][\w.'-]{0,30}(?: [\w.'-]{1,30}){0,2})(?:: |\uff1a)")
+_QUESTION = re.compile(r"\?(?!\w)|[\uff1f\u061f]")
 _ACCENT = re.compile("[\u0300-\u036f]")
 _UNDECOMPOSED = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ı": "i", "æ": "ae", "œ": "oe"})
 _JSON_ESCAPE = re.compile(r"\\(?:u[0-9a-f]{4}|.)")
@@ -51,7 +56,19 @@ def record_terms(key: str, encoded_value: str, goal: str | None) -> list[str]:
     """The first `MAX_TERMS` terms of a record, with repeats. A long goal cannot crowd out the value."""
     value = _JSON_ESCAPE.sub(" ", encoded_value[:_MAX_CHARACTERS])
     heading = [term for text in (key, goal or "") for term in text_terms(text)[: MAX_TERMS // 10]]
-    return (heading + text_terms(value))[:MAX_TERMS]
+    speaker = speaker_of(value[1:]) if value.startswith('"') else None
+    return ((turn_marks(speaker, value) if speaker else []) + heading + text_terms(value))[:MAX_TERMS]
+
+
+def speaker_of(text: str) -> str | None:
+    """The name in a text that begins "Name: "."""
+    return match[1] if (match := _SPEAKER.match(text)) else None
+
+
+def turn_marks(speaker: str, text: str) -> list[str]:
+    """A name may be a function word, as "Will" or "A" is."""
+    names = text_terms(speaker) or [_inert(word) for word in _WORDS.findall(fold(speaker))]
+    return [TURN_MARK + name for name in names] + [TURN_MARK] * bool(_QUESTION.search(text, 0, _MAX_CHARACTERS))
 
 
 def text_terms(text: str) -> list[str]:
@@ -67,6 +84,11 @@ def query_words(query: str) -> list[Forms]:
 def query_terms(query: str) -> list[str]:
     """The distinct terms of `query_words`."""
     return terms_in(query_words(query))
+
+
+def is_literal(term: str) -> bool:
+    """Whether it stands for a whole address, date or the like, whose parts are terms too."""
+    return not _LITERAL_MARKS.isdisjoint(term)
 
 
 def terms_in(words: Iterable[Forms]) -> list[str]:
@@ -128,7 +150,7 @@ def _stem(language: str, word: str) -> str:
 
 def _inert(literal: str) -> str:
     if len(literal) > _MAX_WORD:
-        return hashlib.blake2b(literal.encode(), digest_size=16).hexdigest()
+        literal = "#" + hashlib.blake2b(literal.encode(), digest_size=16).hexdigest()
     return literal.translate(_FULL_WIDTH)
 
 

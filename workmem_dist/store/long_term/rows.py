@@ -19,12 +19,13 @@ class Summary(NamedTuple):
     key: str
     at: int
     body: Body
+    length: int
     terms: list[str]
 
     @classmethod
     def parse(cls, packed: str) -> Self:
-        key, at, body, parts, _length, *terms = packed.split(" ")
-        return cls(key, int(at), Body(body, int(parts)), terms)
+        key, at, body, parts, length, *terms = packed.split(" ")
+        return cls(key, int(at), Body(body, int(parts)), int(length), terms)
 
 
 class Version(NamedTuple):
@@ -50,6 +51,10 @@ def record_arguments(key: str, at: int, value: str, body: Body, terms: list[str]
         "length": len(terms),
         "postings": postings.pack(terms),
     }
+
+
+def sortable_number(number: int) -> str:
+    return f"{number:010}"
 
 
 def sortable_at(at: int) -> str:

@@ -1,10 +1,12 @@
 """Reads and writes the records of one scope. No call holds Redis for long."""
 
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from itertools import chain
+from typing import Any
 
 import msgspec
 
+from workmem_dist.model.scoring import Census
 from workmem_dist.store.long_term import postings
 from workmem_dist.store.long_term.entry import Entry, digest
 from workmem_dist.store.long_term.keys import ScopeKey, receipt_name
@@ -15,14 +17,7 @@ from workmem_dist.store.transport.server import Server
 
 _PART_CHARACTERS = 2**18
 _PAGE = 32
-
-
-class Census(NamedTuple):
-    """A scope's number of records, their summed length in terms, and how many of them hold each query term."""
-
-    records: int
-    length: int
-    holders: dict[str, int]
+_PARTS_A_CALL = 8
 
 
 class _Erased(msgspec.Struct):
@@ -102,6 +97,11 @@ class Scope:
                 found[number] = Summary.parse(packed)
         return found
 
+    async def summaries(self, numbers: Sequence[str]) -> dict[str, Summary]:
+        """Of those of the records that exist."""
+        packed = await self._fields(ScopeKey.RECORDS, numbers, _PAGE)
+        return {number: Summary.parse(text) for number, text in packed.items()}
+
     async def versions(self, after: str | None = None) -> AsyncIterator[tuple[Version, Summary]]:
         """Every record, oldest first within a key."""
         async for page in self.pages(ScopeKey.VERSIONS, after):
@@ -115,6 +115,12 @@ class Scope:
         """None if the record was erased meanwhile."""
         parts = await self.read_parts(body)
         return "".join(parts) if parts else None
+
+    async def read_many(self, bodies: Sequence[Body]) -> dict[Body, str]:
+        """Without the records that were erased meanwhile."""
+        fields = {body: [body.field(part) for part in range(body.parts)] for body in bodies}
+        parts = await self._fields(ScopeKey.BODIES, list(chain(*fields.values())), _PARTS_A_CALL)
+        return {body: "".join(map(parts.__getitem__, own)) for body, own in fields.items() if parts.keys() >= set(own)}
 
     async def read_parts(self, body: Body) -> list[str]:
         parts = [await self.call("HGET", ScopeKey.BODIES, body.field(part)) for part in range(body.parts)]
@@ -137,6 +143,13 @@ class Scope:
         names = list(keys)
         full_names = [self._prefix + name for name in names]
         return await self._server.run(script, full_names, {**arguments, "keys": names}, *payloads)
+
+    async def _fields(self, name: ScopeKey, fields: Sequence[str], a_call: int) -> dict[str, str]:
+        found: dict[str, str] = {}
+        for page in (fields[start : start + a_call] for start in range(0, len(fields), a_call)):
+            values = await self.call("HMGET", name, *page)
+            found |= {field: value for field, value in zip(page, values, strict=True) if value is not None}
+        return found
 
     async def _run_once(self, script: str, arguments: Mapping[str, Any], *payloads: str) -> Any:
         lane = self._lanes.pop() if self._lanes else Lane()
