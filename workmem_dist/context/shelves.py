@@ -92,7 +92,7 @@ class Kept:
 
     def get(self, key: Hashable, make: Callable[[], S]) -> S:
         """Call this again once the thing has grown."""
-        thing, size = self._things.pop(key, None) or (make(), 0)
+        thing, size = self._things.pop(key) if key in self._things else (make(), 0)
         self._things[key] = thing, thing.size
         self._size += thing.size - size
         while self._size > self._limit and len(self._things) > self._fewest:

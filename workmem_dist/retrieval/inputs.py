@@ -179,7 +179,7 @@ class Gathering:
 
     async def _results(self, outcomes: Mapping[str, StepOutcome], relevance: Mapping[str, float]) -> list[Value]:
         """The most relevant have the first claim to be fetched."""
-        values = {}
+        values: dict[str, Value] = {}
         for name in sorted(outcomes, key=lambda name: -relevance.get(f"result:{name}", 0)):
             if result := outcomes[name].result:
                 is_best = not values and f"result:{name}" in relevance and _size(result) <= HUGE_CHARACTERS
@@ -280,7 +280,7 @@ class Gathering:
 
     async def _notes(self, rows: Mapping[int, NoteRow]) -> list[Note]:
         """Bulky ones are fetched newest first, from an allowance of their own. The newest turn's always are."""
-        newest_first = list(reversed(rows.items()))
+        newest_first = list(rows.items())[::-1]
         turn = len(list(takewhile(lambda item: item[1].kind == "tool", newest_first[:CALLS_A_TURN]))) or 1
         left, self._allowance = self._allowance, self._request.budget * NOTE_CHARACTERS_A_TOKEN
         notes = [await self._note(number, row, age < turn) for age, (number, row) in enumerate(newest_first)]

@@ -33,9 +33,8 @@ class Relevant:
         self._viewer, self._budget, self._notes, self._session = viewer, budget, notes, session
         self._is_asked = bool(query)
         self._limit = min(max(budget // TOKENS_A_CANDIDATE, FEWEST), MOST)
-        asked = [note for note in notes if note.kind == "user"] or [
-            turn for turn in session.turns.values() if turn.role == "user"
-        ]
+        asked: Sequence[Note | Said] = [note for note in notes if note.kind == "user"]
+        asked = asked or [turn for turn in session.turns.values() if turn.role == "user"]
         self._question = asked[-1].ref if asked else None
         work = viewer.spec.instruction if viewer.step_id else goal
         texts = [query] if query else [work, _ends(asked[-1].text) if asked else ""]

@@ -120,7 +120,7 @@ class Search:
         ranks = {cast(Hit, m.id): (m.coverage, m.score) for m in index.search(self._query, len(index))}
         ranked: list[tuple[Rank, Hit]] = []
         for group in groups:
-            leaders, of_value = [], Counter[str]()
+            leaders, of_value = list[tuple[Rank, Hit]](), Counter[str]()
             for block in group:
                 matching = [passage.hit for passage in passages[block] if passage.hit in ranks]
                 for place, hit in enumerate(sorted(matching, key=ranks.__getitem__, reverse=True)):
