@@ -59,7 +59,7 @@ async def test_contexts_hold_dated_records_of_their_scopes_that_bear_on_the_goal
     assert f"refund procedure ({datetime.now(UTC):%Y-%m-%d})" in text
     assert "mill" not in text
     assert "Globex" not in text
-    assert await whole(task, "recalled:1") == "Refund to the original card within 14 days"
+    assert await whole(task, "recalled:refund procedure") == "Refund to the original card within 14 days"
     with pytest.raises(InvalidValue, match="globex"):
         await task.recall("refund", scope="globex")
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 _OVERLAP = 100
 # Where to cut, best first: between lines or records, sentences, fields, words.
 _SEAMS = (("\n", "},"), (". ", "。"), (",", "，"), (" ",))
+_EMOJI = re.compile("[\u2600-\u27bf\U0001f300-\U0001faff]")
 _ESCAPED_SPACE = re.compile(r"\\[\\nrt]")
 
 
@@ -22,7 +23,12 @@ def spans(text: str, longest: int) -> Iterator[tuple[int, int]]:
 def wording(text: str, start: int, end: int, name: str = "") -> str:
     """A span as it is ranked. A value's name counts in its first, and an escape in JSON is no part of a word."""
     words = _ESCAPED_SPACE.sub(" ", text[start:end]) if text.startswith(("{", "[")) else text[start:end]
-    return f"{name} {words}" if name and not start else words
+    return spelled(f"{name} {words}" if name and not start else words)
+
+
+def spelled(text: str) -> str:
+    """With a word for each emoji, so that it can be searched for."""
+    return text if text.isascii() else _EMOJI.sub(lambda found: f" {ord(found[0])}0 ", text)
 
 
 def _seam(text: str, earliest: int, latest: int) -> int:

@@ -5,11 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 
 from workmem_dist.context.material import Line
 from workmem_dist.context.shelves import Shelf
-from workmem_dist.model.terms import query_terms, text_terms
+from workmem_dist.model.terms import query_words, text_terms
 
-QUERY_CHARACTERS = 4000
+SHORT_QUERY = 12  # words
 WEAKEST = 0.15  # of the best match's score
-ALIKE = 0.5  # the share of an instruction's terms that another must have to be of the same kind
+ALIKE = 0.5  # the share of an instruction's words that another must have to be of the same kind
 
 # Each text that says what is wanted, with its weight.
 Queries = Mapping[str, float]
@@ -21,13 +21,15 @@ def relevance_in(
     """By ref, best first. A match is measured against the best one, and that by how much of the query it holds."""
     relevance: dict[str, float] = {}
     for query, weight in queries.items():
-        found = shelf.find(query[:QUERY_CHARACTERS], limit)
+        found = shelf.find(query, limit)
         if len(found) == limit and found[0].score > found[-1].score:
             # Which of equal matches an index gives depends on the order in which this process met them.
             found = [block for block in found if block.score > found[-1].score]
         if not (found := [block for block in found if block.score > 0 and admits(block.ref)]):
             continue
-        best, quality = found[0].score, max(block.coverage for block in found) ** 0.5
+        # Nothing holds all of a long query.
+        coverage = max(block.coverage for block in found) * max(1, len(query_words(query)) / SHORT_QUERY)
+        best, quality = found[0].score, min(coverage, 1) ** 0.5
         for block in found:
             if block.score >= WEAKEST * best:
                 relevance[block.ref] = max(relevance.get(block.ref, 0), weight * quality * block.score / best)
@@ -44,9 +46,14 @@ def only_alike(instruction: str, others: Mapping[str, tuple[str, str]]) -> set[s
 
     "Check invoice 17" needs the result of "Check invoice 3" only if that speaks of 17.
     """
-    own = set(query_terms(instruction))
-    common = {name: own.intersection(text_terms(theirs)) for name, (theirs, _) in others.items()}
-    alike = {name: terms for name, terms in common.items() if len(terms) >= ALIKE * len(own) or len(terms) > 8}
-    holders = Counter(term for terms in alike.values() for term in terms)
-    telling = {term for term in own if 2 * holders[term] <= len(alike)}
-    return {name for name in alike if telling.isdisjoint(text_terms(others[name][1]))}
+    own = query_words(instruction)
+
+    def held_by(text: str) -> set[int]:
+        terms = set(text_terms(text))
+        return {place for place, forms in enumerate(own) if not terms.isdisjoint(forms)}
+
+    common = {name: held_by(theirs) for name, (theirs, _) in others.items()}
+    alike = {name: words for name, words in common.items() if len(words) >= ALIKE * len(own)}
+    holders = Counter(word for words in alike.values() for word in words)
+    telling = {word for word in range(len(own)) if 2 * holders[word] <= len(alike)}
+    return {name for name in alike if telling.isdisjoint(held_by(others[name][1]))}

@@ -1,15 +1,17 @@
 """Finds what bears on one context, in every layer of memory."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
 from workmem_dist.context.material import Line, Note, Said
 from workmem_dist.retrieval.background import UNAVAILABLE, Background, Conversation
-from workmem_dist.retrieval.bearing import QUERY_CHARACTERS, relevance_by_rank, relevance_in
+from workmem_dist.retrieval.bearing import relevance_by_rank, relevance_in
 from workmem_dist.retrieval.catalogue import Catalogue, Notes, Results, name_in
 from workmem_dist.retrieval.viewer import Viewer
 from workmem_dist.store.context_reads import Survey
 from workmem_dist.store.schema.rows import NoteRow, TaskRow
 
+QUERY_CHARACTERS = 4000
 TOKENS_A_CANDIDATE, FEWEST, MOST = 20, 20, 400
 NEEDED = 2.0  # more than any match has
 BESIDE_A_QUESTION = 0.6  # the weight of the goal, where something more exact says what is wanted
@@ -38,14 +40,19 @@ class Relevant:
         self._question = asked[-1].ref if asked else None
         work = viewer.spec.instruction if viewer.step_id else goal
         texts = [query] if query else [work, _ends(asked[-1].text) if asked else ""]
-        self._queries = {text: 1.0 for text in texts if text.strip()}
+        self._queries = {text[:QUERY_CHARACTERS]: 1.0 for text in texts if text.strip()}
         # What lies beyond the task may bear on it as a whole.
-        self._wider = {goal: BESIDE_A_QUESTION if self._queries else 1.0} | self._queries
+        self._wider = {goal[:QUERY_CHARACTERS]: BESIDE_A_QUESTION if self._queries else 1.0} | self._queries
 
     def turns(self) -> list[Said]:
         """All the session's turns that are not among the notes too."""
-        noted = {(note.kind, note.text) for note in self._notes}
-        turns = [turn for turn in self._session.turns.values() if (turn.role, turn.text) not in noted]
+        noted, turns = Counter((note.kind, note.text) for note in self._notes), list[Said]()
+        for turn in reversed(self._session.turns.values()):
+            if noted[turn.role, turn.text]:
+                noted[turn.role, turn.text] -= 1
+            else:
+                turns.append(turn)
+        turns.reverse()
         if not turns:
             return []
         found = relevance_in(self._session, self._wider, self._limit, self._is_not_the_question)
@@ -73,7 +80,7 @@ class Relevant:
     async def records(self, background: Background, state: TaskRow) -> list[Line]:
         lines: dict[Line, None] = {}
         for query, weight in self._wider.items():
-            records = await background.recalled(state, query[:QUERY_CHARACTERS], self._budget)
+            records = await background.recalled(state, query, self._budget)
             lines |= dict.fromkeys(records)
             for ref, worth in relevance_by_rank(records, weight).items():
                 self.relevance[ref] = max(worth, self.relevance.get(ref, 0))

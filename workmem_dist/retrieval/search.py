@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, cast
 
-from workmem_dist.context.passages import spans, wording
+from workmem_dist.context.passages import spans, spelled, wording
 from workmem_dist.context.shelves import Block, Shelf
 from workmem_dist.errors import InvalidValue
 from workmem_dist.model.names import check_text
@@ -40,7 +40,7 @@ class Search:
         if not (query := check_text(query, "query").strip()):
             raise InvalidValue("query is empty: give the words or the id to look for")
         self._viewer, self._catalogue, self._background = viewer, catalogue, background
-        self._query = query[:QUERY_CHARACTERS]
+        self._query = spelled(query[:QUERY_CHARACTERS])
         self._texts: dict[str, str | None] = {}  # as this viewer sees them
 
     async def hits(self) -> list[Hit]:

@@ -34,7 +34,7 @@ def context(budget, **parts):
 ROWS = [{"sku": f"SKU-{n:04}", "size": {"w": n, "h": 2 * n}, "unit": "cm", "name": f"shelf {n}"} for n in range(90)]
 
 
-def test_the_budget_goes_to_results_then_the_error_then_facts_then_notes_then_other_work():
+def test_the_budget_goes_to_the_newest_note_then_results_then_the_error_then_facts_then_other_work():
     filler = "and so on " * 12
     parts = {
         "results": [value("result", "a", f"RESULT {filler}")],
@@ -43,7 +43,7 @@ def test_the_budget_goes_to_results_then_the_error_then_facts_then_notes_then_ot
         "notes": [Note("note:1", "thought", f"NOTE {filler}")],
         "others": [value("result", "b", f"OTHER {filler}")],
     }
-    marks = ["RESULT", "ERROR", "FACT", "NOTE", "OTHER"]
+    marks = ["NOTE", "RESULT", "ERROR", "FACT", "OTHER"]
     seen = {tuple(mark for mark in marks if mark in context(budget, **parts).text) for budget in range(20, 520, 5)}
     assert seen == {tuple(marks[:length]) for length in range(6)}
 
