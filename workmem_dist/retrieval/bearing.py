@@ -9,7 +9,8 @@ from workmem_dist.model.terms import query_words, text_terms
 
 SHORT_QUERY = 12  # words
 WEAKEST = 0.15  # of the best match's score
-ALIKE = 0.5  # the share of an instruction's words that another must have to be of the same kind
+# The share of an instruction's words that another has if it is of the same kind: if it starts alike, and if not.
+ALIKE, ALIKE_ANYWAY = 0.5, 0.75
 
 # Each text that says what is wanted, with its weight.
 Queries = Mapping[str, float]
@@ -53,7 +54,11 @@ def only_alike(instruction: str, others: Mapping[str, tuple[str, str]]) -> set[s
         return {place for place, forms in enumerate(own) if not terms.isdisjoint(forms)}
 
     common = {name: held_by(theirs) for name, (theirs, _) in others.items()}
-    alike = {name: words for name, words in common.items() if len(words) >= ALIKE * len(own)}
+    alike = {
+        name: words
+        for name, words in common.items()
+        if len(words) >= (ALIKE if 0 in words else ALIKE_ANYWAY) * len(own)
+    }
     holders = Counter(word for words in alike.values() for word in words)
     telling = {word for word in range(len(own)) if 2 * holders[word] <= len(alike)}
     return {name for name in alike if telling.isdisjoint(held_by(others[name][1]))}
