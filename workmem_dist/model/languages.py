@@ -1,4 +1,4 @@
-"""The function words of each language, without case and accents, and the language that they show a text to be in."""
+"""Word lists, without case and accents, and the language that a text's function words show it to be in."""
 
 from collections.abc import Set
 
@@ -15,6 +15,17 @@ ENGLISH = _words(
     about as at by for from in into of on onto to with
     how what when where which who whom whose why"""
 )
+# Forms that the stemmer cannot trace, each after its plain form. Those with a second meaning, as "left", are not here.
+_IRREGULAR = """become:became begin:began:begun break:broke:broken bring:brought build:built buy:bought catch:caught
+    choose:chose:chosen come:came draw:drew:drawn drink:drank drive:drove:driven eat:ate:eaten feed:fed feel:felt
+    fight:fought find:found fly:flew:flown forget:forgot:forgotten freeze:froze:frozen get:got:gotten give:gave:given
+    go:went:gone:goes grow:grew:grown hear:heard hide:hid:hidden hold:held keep:kept know:knew:known lend:lent lose:lost
+    make:made mean:meant meet:met pay:paid ride:rode:ridden run:ran say:said see:saw:seen sell:sold send:sent
+    show:shown sing:sang:sung sleep:slept speak:spoke:spoken spend:spent stand:stood steal:stole:stolen swim:swam
+    take:took:taken teach:taught tell:told think:thought throw:threw:thrown understand:understood wake:woke
+    wear:wore:worn win:won withdraw:withdrew:withdrawn write:wrote:written
+    child:children foot:feet man:men mouse:mice tooth:teeth wife:wives woman:women"""
+PLAIN_FORMS = {form: forms.split(":")[0] for forms in _IRREGULAR.split() for form in forms.split(":")[1:]}
 # Its script tells it from the others, word by word.
 RUSSIAN = _words(
     """и а но или если что чтобы как когда где куда кто почему зачем какои какая какое какие сколько не ни нет да же ли

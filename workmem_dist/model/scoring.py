@@ -10,7 +10,7 @@ from datetime import date
 from typing import NamedTuple
 
 from workmem_dist.model.periods import periods_in
-from workmem_dist.model.terms import TURN_MARK, is_literal, query_words, terms_in
+from workmem_dist.model.terms import TURN_MARK, identifier_parts, is_literal, query_words, terms_in
 
 _K1, _B = 1.2, 0.75
 _TURN_B = 0.3
@@ -26,6 +26,8 @@ _NAMED_SPEAKER = 1.8
 _DATE_AS_WORD, _NAMED_DATE = 0.5, 2.5
 # A long turn tells more than "Thanks!" does.
 _TURN_LENGTH = 0.2
+# A turn near a strong one is strong too if it has this coverage, or if the query is about one of the speakers.
+_ON_TOPIC = 0.5
 # In a query of up to this many words, no word is incidental.
 _SHORT_QUERY = 2
 
@@ -47,7 +49,7 @@ class Document(NamedTuple):
 
 
 class Scored(NamedTuple):
-    """It is `strong` if the document, or a turn near it, has `Query.enough` words of the query."""
+    """It is `strong` if it has `Query.enough` words of the query, or is a turn on the topic near one that has."""
 
     number: int
     score: float
@@ -83,6 +85,13 @@ class Scorer:
         holders = {term: sum(census.holders.get(term, 0) for census in censuses) for term in query.terms}
         self._rarities = [math.log((records + 1) / (max(map(holders.__getitem__, w)) + 0.5)) for w in query.words]
         self._places = {term: place for place, forms in enumerate(query.words) for term in forms if holders[term]}
+        # An identifier gains more than all its parts can give a look-alike, however short that is.
+        by_word = {forms[0]: rarity for forms, rarity in zip(query.words, self._rarities, strict=True)}
+        self._exact = {
+            term: sum(by_word.get(part, 0) for part in set(parts))
+            for term in self._places
+            if (parts := identifier_parts(term))
+        }
         # Of the terms that some document holds.
         self.rarity = {term: self._rarities[place] for term, place in self._places.items()}
 
@@ -97,6 +106,7 @@ class Scorer:
         # Every other turn has a speaker's name, so it says nothing of the turns nearby.
         names = {self._places.get(term) for document in documents.values() for term in document.speaker}
         lent = {number: [item for item in times.items() if item[0] not in names] for number, times in held.items()}
+        names_a_speaker = bool(names - {None})
         whole = sum(self._rarities)
         for number, neighbours in around.items():
             document = documents[number]
@@ -108,8 +118,10 @@ class Scorer:
                     times[place] = times.get(place, 0) + _NEARBY[distance] * count * (_ANSWERING if answers else 1)
             score = self._score(document, times, is_turn=bool(neighbours)) if times else 0
             coverage = min(sum(self._rarities[place] for place in sorted(times)) / whole, 1)
-            is_strong = number in strong or not strong.isdisjoint(neighbours.values())
-            yield Scored(number, score, coverage, is_strong and bool(times))
+            on_topic = coverage >= _ON_TOPIC or (coverage > 0 and names_a_speaker)
+            yield Scored(
+                number, score, coverage, number in strong or (on_topic and not strong.isdisjoint(neighbours.values()))
+            )
 
     def _held(self, document: Document) -> dict[int, float]:
         """How often it holds each word of the query, by the word's place."""
@@ -127,6 +139,7 @@ class Scorer:
             if not document.speaker.isdisjoint(self._places):
                 lift *= _NAMED_SPEAKER
         score = sum(self._rarities[place] * self.strength(count, length) for place, count in times.items())
+        score += sum(gain for term, gain in self._exact.items() if term in document.times)
         return lift * ((score + _DATE_AS_WORD) * _NAMED_DATE if self._is_named(document.day) else score)
 
     def _is_named(self, day: date | None) -> bool:

@@ -12,7 +12,7 @@ from functools import lru_cache
 
 from Stemmer import Stemmer  # type: ignore[import-not-found]
 
-from workmem_dist.model.languages import ENGLISH, OTHERS, RUSSIAN, languages_of
+from workmem_dist.model.languages import ENGLISH, OTHERS, PLAIN_FORMS, RUSSIAN, languages_of
 
 MAX_TERMS = 2000
 MAX_QUERY_TERMS = 64
@@ -36,6 +36,7 @@ _WORDS = re.compile(_WORD)
 # Words that punctuation joins, as in an address, a date, a version or C++, make one token.
 _TOKEN = re.compile(rf"[{_UNSPACED}]+|{_WORD}(?:(?:[-.@+]|_+|(?<=\d)[:/](?=\d)){_WORD})*(?:(?:\+\+|#)(?!\w))?")
 _INNER_LITERAL = re.compile(r"\d{4}-\d\d-\d\d|(?<![\d.])\d+(?:\.\d+){2,}|(?<=^v)\d+\.\d+$|(?<=@).+|^\w(?:\+\+|#)")
+_IDENTIFIER = re.compile(r"[\d@_+#]|\w\w\.\w\w")
 _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _FULL_WIDTH = {ord(mark): ord(mark) + 0xFEE0 for mark in string.punctuation}
 _LITERAL_MARKS = frozenset(map(chr, _FULL_WIDTH.values()))
@@ -91,6 +92,13 @@ def is_literal(term: str) -> bool:
     return not _LITERAL_MARKS.isdisjoint(term)
 
 
+def identifier_parts(term: str) -> list[str]:
+    """The other terms of a literal that names one thing. "Follow-up" and "U.S." are mere spellings, and have none."""
+    if not is_literal(term) or not _IDENTIFIER.search(unicodedata.normalize("NFKC", term)):
+        return []
+    return [part for part in text_terms(term) if part != term]
+
+
 def terms_in(words: Iterable[Forms]) -> list[str]:
     return list(dict.fromkeys(term for forms in words for term in forms))
 
@@ -141,7 +149,8 @@ def _forms(word: str, languages: tuple[str, ...]) -> Forms:
     if _IS_CYRILLIC(word):
         return (fold(_stem("russian", word.lower())),)
     others = (_OTHER_STEM + fold(_stem(name, word.lower())) for name in languages if word.isalpha())
-    return (_stem("english", fold(word)), *dict.fromkeys(others))
+    bare = fold(word)
+    return (_stem("english", PLAIN_FORMS.get(bare, bare)), *dict.fromkeys(others))
 
 
 def _stem(language: str, word: str) -> str:

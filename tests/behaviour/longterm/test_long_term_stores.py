@@ -1,59 +1,17 @@
 """What every long-term store must do."""
 
-import uuid
-from datetime import UTC, datetime, timedelta
-
 import anyio
 import pytest
-from postgres_server import shared_postgres_url
+from long_term_support import START, add, record, values
 
 from workmem_dist.errors import InvalidValue
-from workmem_dist.longterm import open_store, redis_index
+from workmem_dist.longterm import open_store
 from workmem_dist.longterm.protocol import Origin
-from workmem_dist.model.records import Record
 from workmem_dist.store.schema.keys import Keys
 from workmem_dist.store.transport.address import parse_address
 from workmem_dist.store.transport.server import Server
 
 pytestmark = pytest.mark.anyio
-START = datetime(2026, 3, 1, 12, 0, 0, 123456, tzinfo=UTC)
-
-
-def record(key, value, day=0, scope="acme", goal=None):
-    return Record(key, value, scope, "task-1", START + timedelta(days=day), goal, "step-1", "writer")
-
-
-async def add(store, *records):
-    await store.add({uuid.uuid4().hex: one for one in records})
-
-
-async def values(store, query, scopes=("acme",), limit=5):
-    return [found.value for found in await store.search(query, scopes, limit)]
-
-
-@pytest.fixture(params=["real", "fake", "sqlite", "postgres"])
-async def store_of(request, tmp_path):
-    url = request.getfixturevalue("real_url") if request.param == "real" else f"memory://{uuid.uuid4().hex}"
-    setting = f"sqlite://{tmp_path}/records.db" if request.param == "sqlite" else "redis"
-    if request.param == "postgres":
-        setting = shared_postgres_url(request.config)
-    server = Server(parse_address(url))
-    await server.open()
-    opened = []
-
-    def store_of(namespace):
-        opened.append(open_store(setting, server, Keys(namespace, 1), namespace))
-        return opened[-1]
-
-    yield store_of
-    for store in opened:
-        await store.close()
-    await server.close()
-
-
-@pytest.fixture
-def store(store_of, namespace):
-    return store_of(namespace)
 
 
 @pytest.mark.parametrize(
@@ -67,61 +25,6 @@ async def test_a_record_comes_back_equal(store, value):
         await store.add({"id": stored})
         await add(store, stored)
     assert await store.search("payload", ["acme"], 5) == [stored]
-
-
-@pytest.mark.parametrize(
-    ("text", "query"),
-    [
-        ("REFUND approved", "refund"),
-        ("Café Zürich", "zurich"),
-        ("Lodz", "ŁÓDŹ"),
-        ("Straße", "STRASSE"),
-        ("refunded twice", "refunding"),
-        ("first\nsecond", "second"),
-        ({"carrier_name": ["Acme's"]}, "carriers"),
-        (4821, "#4821"),
-        ("客户要求在三十天内退款", "如何申请退款"),
-        ("我的猫叫咪咪", "猫"),
-        ("升级到iPhone手机", "iphone"),
-        ("Возврат денег", "ВОЗВРАТ"),
-    ],
-)
-async def test_spelling_and_word_form_do_not_matter(store, text, query):
-    await add(store, record("note", text), record("other", "The weather is mild. 今天的天气很好"))
-    assert await values(store, query) == [text]
-
-
-async def test_key_and_goal_are_searched(store):
-    await add(store, record("refund_window", 30, goal="Settle the dispute " + "filler " * 3000), record("tax", 19))
-    assert await values(store, "window") == await values(store, "disputes") == await values(store, "30") == [30]
-
-
-@pytest.mark.parametrize("query", ["What's the capital of France?", "", " ", "the", "*", "法国的首都是什么", "\ud800"])
-async def test_an_unrelated_query_finds_nothing(store, query):
-    await add(store, record("policy", "What is the limit of Acme's refund? 客户的退款是什么"), record("the", "of"))
-    assert await values(store, query) == []
-
-
-@pytest.mark.parametrize("query", ['"refund', "NOT refund", "terms:refund*", "NEAR(refund", "-refund\0", "[refund ~"])
-async def test_a_query_is_never_syntax(store, query):
-    await add(store, record("policy", "refund"), record("other", "refinery"))
-    assert await values(store, query) == ["refund"]
-
-
-async def test_more_rarer_and_denser_matches_come_first(store):
-    best_first = ["invoice chargeback", "chargeback", "chargeback filed late last winter", "invoice"]
-    await add(store, *(record(f"k{n}", text) for n, text in enumerate(best_first)))
-    await add(store, *(record(f"i{n}", f"invoice sent {n}") for n in range(5)))
-    await add(store, *(record(f"p{n}", f"parcel sent {n}") for n in range(12)))
-    assert await values(store, "invoice chargeback", limit=4) == best_first
-
-
-async def test_common_terms_still_count_past_the_budget(store, monkeypatch):
-    monkeypatch.setattr(redis_index, "POSTINGS_BUDGET", 20)
-    await add(store, record("wanted", "invoice chargeback filed late"))
-    await add(store, *(record(f"c{n}", "chargeback filed late") for n in range(8)))
-    await add(store, *(record(f"i{n}", "invoice" if n < 25 else "parcel sent last winter") for n in range(120)))
-    assert await values(store, "invoice chargeback", limit=1) == ["invoice chargeback filed late"]
 
 
 async def test_an_unchanged_value_adds_no_record_but_a_return_to_it_does(store):
