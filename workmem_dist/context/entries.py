@@ -1,67 +1,86 @@
 """One fact, result or note as it appears in a context: whole, or as some of its pieces."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import msgspec
-
+from workmem_dist.context.arguments import Arguments
+from workmem_dist.context.blocks import form_of, lines_of
 from workmem_dist.context.material import Line, Note, Value
 from workmem_dist.context.memo import Memo, counted
-from workmem_dist.context.outline import Outline, outline
-from workmem_dist.context.quoting import as_arguments, as_content, quoted
+from workmem_dist.context.outline import Outline, Piece, in_blocks, outline
+from workmem_dist.context.quoting import as_arguments, as_content, as_label, defused, verbatim
 from workmem_dist.context.relevance import Terms, terms_of
 from workmem_dist.context.tokens import Counter
 from workmem_dist.model.values import as_text
 
-LONGEST_ARGUMENTS = 400
 MESSAGE_FRAMING, CALL_FRAMING, REPLY_FRAMING = 4, 3, 3
+_JSON_FILE = re.compile(r"\w\.json\b")
 Message = dict[str, Any]
 
 
 class Entry:
-    """`partial` says that even the whole entry is only a part of what its ref holds."""
+    """`partial` says that even the whole entry is not all that its ref holds, as it was given."""
 
     def __init__(self, source: Value | Line | Note, count: Counter) -> None:
         self.ref, self.count = source.ref, count
         self.note = source if isinstance(source, Note) else None
         self.kind = source.kind if isinstance(source, Note) else "value"
-        self.arguments, self.arguments_cut, self.partial = "", False, False
+        self.arguments = Arguments(source.args if isinstance(source, Note) and source.kind == "tool" else None)
+        self.arguments_cut = self.arguments.lost
+        # Data has no spelling of its own to keep, so it always takes the shortest layout.
+        self._is_data = isinstance(source, Value) and (source.json or "").startswith(("{", "["))
         if isinstance(source, Value):
-            label, self.partial = source.name, source.json is None
+            self._name, self.partial = f"- {source.name}", source.json is None
             text = source.preview if source.json is None else as_text(source.json)
-        elif isinstance(source, Line):
-            label, text, self.partial = source.label, source.text, not source.whole
         else:
-            label, text, self.partial = source.kind, source.text, not source.whole
-            if source.kind == "tool":
-                self.arguments, self.arguments_cut = _arguments(source.args)
-                self.partial |= self.arguments_cut
-                label = f"tool {source.name or ''}({'' if self.arguments == '{}' else self.arguments})"
-            elif source.name:
-                label += f" {source.name}"
-        self.label = quoted(label if self.note else f"- {label}") + ": "
-        self.text = text
+            self._name = f"- {source.label}" if isinstance(source, Line) else f"{source.kind} {source.name or ''}"
+            text, self.partial = source.text, not source.whole
+        self.text = defused(text)
+        self.partial |= self.text != text or self.arguments.lost
+        self.label = self._label(self.arguments.with_only({}))
 
     @cached_property
     def outline(self) -> Outline:
+        """The pieces of a call's long arguments, then those of the text."""
         _entries.grew(4 * len(self.text) + 1000)
-        return outline(self.text)
+        is_file = self.kind == "tool" and _JSON_FILE.search(self.label) and "\n" in self.text.strip()
+        found = Outline(in_blocks(self.text), False) if is_file else outline(self.text, self.kind in ("tool", "value"))
+        given = [*self.arguments.pieces()]
+        moved = [p if p.heading is None else p._replace(heading=p.heading + len(given)) for p in found.pieces]
+        return found._replace(pieces=[*given, *moved])
 
     @cached_property
     def costs(self) -> list[int]:
-        return [self.count(piece.text if piece.runs_on else quoted(f"\n{piece.text}")) for piece in self.outline.pieces]
+        # In an argument, JSON's escapes are paid for too.
+        return [
+            self.count(repr(piece.text) if piece.argument else piece.text if piece.runs_on else f"\n{piece.text}")
+            for piece in self.outline.pieces
+        ]
 
     @cached_property
     def terms(self) -> list[Terms]:
-        _entries.grew(10 * len(self.text) + 1000 * len(self.outline.pieces))
+        _entries.grew(sum(10 * len(piece.text) + 1000 for piece in self.outline.pieces))
         return [terms_of(piece.text) for piece in self.outline.pieces]
+
+    @cached_property
+    def has_blocks(self) -> bool:
+        """Whether it is code or a log. This is asked of every note, so few texts are cut up to find out."""
+        if self.text.lstrip().startswith(("{", "[")) and "\\n" in self.text:
+            return any(self.lines)
+        is_output = self.kind in ("tool", "value") and not self.text.lstrip().startswith(("{", "[{", "[\n"))
+        return (is_output and form_of(self.text) != "text") or any(p.form != "text" for p in self.arguments.pieces())
+
+    @cached_property
+    def lines(self) -> list[frozenset[str]]:
+        """Of each piece that is a block."""
+        return [frozenset() if piece.form == "text" else lines_of(piece.text) for piece in self.outline.pieces]
 
     @cached_property
     def subject(self) -> frozenset[str]:
         """What the entry as a whole is about: the identifiers that a tool was called with, or the words of a name."""
-        return terms_of(self.arguments).identifiers if self.note else terms_of(self.label).words
+        return terms_of(self.arguments.with_only({})).identifiers if self.note else terms_of(self.label).words
 
     @cached_property
     def choices(self) -> list[int]:
@@ -72,6 +91,12 @@ class Entry:
 
     @cached_property
     def whole(self) -> "Shown":
+        body = self._joined(range(len(self.outline.pieces))) if self._is_data else self.text
+        return self._shown(self.arguments.whole(), body, self.partial)
+
+    @cached_property
+    def complete(self) -> "Shown":
+        """All that it says, in the fewest tokens: JSON may be laid out anew, and is then marked."""
         return self.showing(range(len(self.outline.pieces)))
 
     @cached_property
@@ -80,28 +105,57 @@ class Entry:
         return self.showing(()).cost
 
     def showing(self, kept: Collection[int]) -> "Shown":
-        pieces, body, last = self.outline.pieces, "", -1
+        pieces, structured = self.outline
+        cut = {pieces[index].argument for index in self.choices if index not in kept}
+        if not cut and (self._is_data or not structured):
+            return self.whole
+        parts: dict[str | None, list[int]] = {None: []}
         for index in sorted(kept):
-            piece, gap = pieces[index], index > last + 1 and not self.outline.structured
-            body += ("" if last < 0 or piece.runs_on else "\n") + "… " * gap + piece.text
+            parts.setdefault(pieces[index].argument, []).append(index)
+        more = f"[more: {self.ref.replace('note:', 'args:')}]"
+        long = {key: f"{self._joined(parts.get(key, ()))}{more}" if key in cut else None for key in self.arguments.long}
+        if len(long) > 3:
+            long = {key: text for key, text in long.items() if key in parts}
+        shortened = None in cut or structured
+        body = self._joined(parts[None]) if shortened else self.text
+        shown = self._shown(self.arguments.with_only(long), body, self.partial or shortened)
+        shown = shown._replace(arguments_cut=bool(cut - {None}))
+        return shown if cut or shown.cost < self.whole.cost else self.whole
+
+    def _joined(self, indices: Iterable[int]) -> str:
+        pieces, structured = self.outline
+        body, last = "", None
+        for index in indices:
+            piece = pieces[index]
+            follows = index == 0 or index - 1 == last or pieces[index - 1].argument != piece.argument
+            body += (
+                _seam(body, pieces[index - 1], piece, gap=not follows and (piece.form != "text" or not structured))
+                + piece.text
+            )
             last = index
-        shortened = self.partial or len(kept) < len(pieces)
-        if shortened:
-            body = f"{body.rstrip()} [more: {self.ref}]".lstrip()
-        line, messages = self.label + quoted(body), self._messages(body)
+        return body
+
+    def _shown(self, arguments: str, body: str, shortened: bool) -> "Shown":
+        arguments = as_arguments(arguments)
+        body, more = defused(body), f"[more: {self.ref}]" * shortened
+        line = self._label(arguments) + _marked(verbatim(body, labelled=True), more)
+        messages = self._messages(arguments, _marked(as_content(body), more))
         cost = max(counted(line + "\n", self.count), size_of(messages, self.count))
         return Shown(self, line, messages, cost, shortened)
 
-    def _messages(self, body: str) -> list[Message]:
+    def _label(self, arguments: str) -> str:
+        call = f"({'' if arguments == '{}' else arguments})" if self.kind == "tool" else ""
+        return f"{as_label(self._name).rstrip()}{call}: "
+
+    def _messages(self, arguments: str, content: str) -> list[Message]:
         if self.note is None:
             return []
-        content = as_content(body)
         if self.kind != "tool":
             return [{"role": "user" if self.kind == "user" else "assistant", "content": content}]
         name = re.sub(r"[^A-Za-z0-9_-]", "_", self.note.name or "tool")[:64]
         given = self.note.call_id
         call_id = given if given and len(given) <= 40 else own_call_id(self.ref)
-        return call_messages(call_id, {"name": name, "arguments": as_arguments(self.arguments)}, content)
+        return call_messages(call_id, {"name": name, "arguments": arguments}, content)
 
 
 class Shown(NamedTuple):
@@ -112,6 +166,20 @@ class Shown(NamedTuple):
     messages: list[Message]
     cost: int
     shortened: bool
+    arguments_cut: bool = False
+
+
+def _seam(before: str, previous: Piece, piece: Piece, *, gap: bool) -> str:
+    continues = piece.runs_on and (piece.form == "text" or (previous.form != "text" and not gap))
+    line_end = "" if continues or not before or before.endswith("\n") else "\n"
+    return line_end + ("… " if piece.form == "text" else "…\n") * gap
+
+
+def _marked(text: str, mark: str) -> str:
+    """Nothing may follow a closing fence on its line."""
+    if not (mark and text) or text.endswith("\n"):
+        return text + mark
+    return text + ("\n" if text.endswith("```") else " ") + mark
 
 
 _entries: Memo[Entry] = Memo(64_000_000)
@@ -119,7 +187,7 @@ _entries: Memo[Entry] = Memo(64_000_000)
 
 def entry_of(source: Value | Line | Note, count: Counter) -> Entry:
     size = len(source.json or source.preview) if isinstance(source, Value) else len(source.text)
-    size += len(source.args or "") if isinstance(source, Note) else 0
+    size += 8 * len(source.args or "") if isinstance(source, Note) else 0
     return _entries.get(source, count, 2 * size, lambda: Entry(source, count))
 
 
@@ -143,21 +211,3 @@ def size_of(messages: list[Message], count: Counter) -> int:
             size += CALL_FRAMING + 2 * counted(call["id"], count)
             size += sum(counted(part, count) for part in call["function"].values())
     return size
-
-
-def _arguments(encoded: str | None) -> tuple[str, bool]:
-    """A JSON object of modest size, as providers require, and whether anything was taken out to make it so."""
-    if encoded is None:
-        return "{}", False
-    try:
-        fields = msgspec.json.decode(encoded, type=dict[str, msgspec.Raw])
-    except msgspec.ValidationError:
-        fields = {"input": msgspec.Raw(encoded)}
-    except msgspec.DecodeError:
-        return "{}", True
-    room, kept = LONGEST_ARGUMENTS, {}
-    for key in sorted(fields, key=lambda key: len(fields[key])):
-        room -= len(key) + len(fields[key])
-        if room >= 0:
-            kept[key] = fields[key]
-    return msgspec.json.encode({key: kept[key] for key in fields if key in kept}).decode(), len(kept) < len(fields)

@@ -6,21 +6,29 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from workmem_dist.context.blocks import Form, blocks, form_of
+
 SMALL_JSON = 120  # characters; up to here JSON stays JSON
 PIECE = 320  # characters; only a record may be longer
-BLOCK = 200  # characters of a paragraph that stay together
+PARAGRAPH = 200  # characters of a paragraph that stay together
 WIDTH = 8  # fields or items a piece, where there are very many
 TABLE_ROWS = 5  # fewer records are easier to read with their field names beside them
 _PLAIN = re.compile(r'(?!(?:true|false|null)\Z)[^\s"{}\[\]|=,]+(?: [^\s"{}\[\]|=,]+)*')
 _SENTENCE = re.compile(rf"(?s).{{20,{PIECE}}}?(?:[.!?] +|[。！？]|\Z)|.{{1,{PIECE}}}(?:\s|\Z)|.{{1,{PIECE}}}")
+_FENCED = re.compile(r"(?m)(^```.*\n(?:(?!```).*\n)*```\n?)")
 
 
 class Piece(NamedTuple):
-    """`heading` is the index of the table heading that a row needs. A piece that `runs_on` continues a line."""
+    """`heading` is the index of the table heading that a row needs. A piece that `runs_on` continues a line.
+
+    A block of code or of a log has its own line ends. `argument` names the argument of a call that it is part of.
+    """
 
     text: str
     heading: int | None = None
     runs_on: bool = False
+    form: Form = "text"
+    argument: str | None = None
 
 
 class Outline(NamedTuple):
@@ -32,7 +40,8 @@ class _Number(str):
     """A number as it was written, so that no digit changes."""
 
 
-def outline(text: str) -> Outline:
+def outline(text: str, is_output: bool) -> Outline:
+    """What is no tool's or step's output is someone's words, in which only what is fenced counts as code."""
     if text.lstrip().startswith(("{", "[")):
         try:
             value = json.loads(text, parse_int=_Number, parse_float=_Number, object_pairs_hook=_object)
@@ -44,7 +53,20 @@ def outline(text: str) -> Outline:
             return Outline(pieces, len(pieces) == 1 or not _is_wrapped_text(value))
         except (ValueError, RecursionError):
             pass
-    return Outline(list(_prose(text)), False)
+    if is_output and form_of(text) != "text":
+        return Outline(in_blocks(text), False)
+    parts = enumerate(_FENCED.split(text))
+    found = [piece for number, part in parts if part for piece in (in_blocks if number % 2 else _prose)(part)]
+    return Outline(found or [Piece("")], False)
+
+
+def by_form(text: str) -> list[Piece]:
+    return [*_prose(text)] if form_of(text) == "text" else in_blocks(text)
+
+
+def in_blocks(text: str) -> list[Piece]:
+    form = form_of(text)
+    return [Piece(block, runs_on=True, form="log" if form == "log" else "code") for block in blocks(text)]
 
 
 def compact(encoded: str) -> str:
@@ -63,8 +85,8 @@ def _is_wrapped_text(value: Any) -> bool:
 
 def _prose(text: str) -> Iterator[Piece]:
     """Short paragraphs and list items with what is indented under them; of longer ones, lines and sentences."""
-    for block in _blocks(text.splitlines() or [""]):
-        if len(joined := "\n".join(block)) <= BLOCK:
+    for block in _paragraphs(text.splitlines() or [""]):
+        if len(joined := "\n".join(block)) <= PARAGRAPH:
             yield Piece(joined)
             continue
         for line in block:
@@ -72,7 +94,7 @@ def _prose(text: str) -> Iterator[Piece]:
                 yield Piece(sentence, runs_on=number > 0)
 
 
-def _blocks(lines: list[str]) -> Iterator[list[str]]:
+def _paragraphs(lines: list[str]) -> Iterator[list[str]]:
     block: list[str] = []
     for line in lines:
         if block and line and not line[0].isspace() and not block[-1].endswith(":"):
@@ -99,7 +121,7 @@ def _walk(value: Any, path: str, pieces: list[Piece]) -> None:
         for index, item in enumerate(value):
             _walk(item, f"{path}[{index}]", pieces)
     elif isinstance(value, str) and len(value) > PIECE:
-        pieces += _prose(label + value)
+        pieces += _prose(label + value) if form_of(value) == "text" else in_blocks(f"{label}\n{value}")
     else:
         pieces.append(Piece(label + _inline(value)))
 

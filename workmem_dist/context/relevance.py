@@ -4,6 +4,7 @@ import re
 from typing import NamedTuple
 
 _WORD = re.compile(r"[\u3040-\u9fff\uac00-\ud7af]|[^\W_\u3040-\u9fff\uac00-\ud7af]+")
+_NAME = re.compile(r"\b_*[a-z0-9]+_\w+", re.ASCII)
 _TOKEN = re.compile(r"\w+(?:[-.@/:]\w+)*", re.ASCII)
 _IDENTIFIER = re.compile(r"(?![\d.:]{1,4}\Z|\d+\.\d+\Z|\d+-?[a-z]+\Z|.*\d:\d\d)(?=.*[\d@/]).{4,80}|[A-Z]{3,8}")
 
@@ -18,4 +19,4 @@ class Terms(NamedTuple):
 def terms_of(text: str) -> Terms:
     identifiers = frozenset(token.lower() for token in _TOKEN.findall(text) if _IDENTIFIER.fullmatch(token))
     words = frozenset(word.removesuffix("s") for word in _WORD.findall(text.lower()))
-    return Terms(words | identifiers, identifiers)
+    return Terms(words.union(identifiers, _NAME.findall(text.lower()) if "_" in text else ()), identifiers)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from workmem_dist.context.entries import Entry, Shown
 from workmem_dist.context.memo import Memo, counted
-from workmem_dist.context.quoting import quoted
+from workmem_dist.context.quoting import as_label
 from workmem_dist.context.selection import select
 from workmem_dist.context.tokens import Counter
 
@@ -40,8 +40,9 @@ class Listing(NamedTuple):
         missing = [entry.ref for entry in self.entries if entry not in present]
         head, number = f"# {self.title}", len(missing) + self.unfetched
         if number:
-            head += quoted(f" [{number} left out: read {missing[0] if missing and number == 1 else self.ref}]")
+            head += as_label(f" [{number} left out: read {missing[0] if missing and number == 1 else self.ref}]")
         omitted = missing + [each.entry.ref for each in shown if each.shortened] + [self.ref] * bool(self.unfetched)
+        omitted += [each.entry.ref.replace("note:", "args:") for each in shown if each.arguments_cut]
         return Section(head, shown, omitted, counted(head + "\n", count) + sum(each.cost for each in shown))
 
     def whole(self, room: int, count: Counter) -> Section | None:
@@ -53,21 +54,25 @@ class Listing(NamedTuple):
         section = self.section([entry.whole for entry in self.entries], count)
         return section if section.cost <= room else None
 
-    def shortened(self, room: int, weights: Sequence[float], focus: Mapping[str, float], count: Counter) -> Section:
+    def shortened(
+        self, room: int, weights: Sequence[float], focus: Mapping[str, float], count: Counter, staying: int = 0
+    ) -> Section:
+        """The last `staying` entries appear at least by their label and ref. One of no weight is left out."""
+
         def choose() -> Section:
             empty = self.section([], count)
             raised = self._raised(weights, focus, room - empty.cost)
-            numbers = self._candidates(room, raised)
+            numbers = self._candidates(room, raised, staying)
             left = room - empty.cost
             while left > 0:
-                shown = select([self.entries[n] for n in numbers], [raised[n] for n in numbers], focus, left)
+                shown = select([self.entries[n] for n in numbers], [raised[n] for n in numbers], focus, left, staying)
                 if (section := self.section(shown, count)).cost <= room:
                     return section
                 left -= section.cost - room
             return empty if empty.cost <= room else empty._replace(head="", cost=0)
 
         size = sum(len(entry.text) + 50 for entry in self.entries) + 50 * len(focus)
-        return _chosen.get((self, room, tuple(weights), frozenset(focus.items())), count, size, choose)
+        return _chosen.get((self, room, staying, tuple(weights), frozenset(focus.items())), count, size, choose)
 
     def _raised(self, weights: Sequence[float], focus: Mapping[str, float], room: int) -> list[float]:
         """Adds weight for each word of the query that an entry holds, more for a word that few hold.
@@ -87,10 +92,10 @@ class Listing(NamedTuple):
             raised[best] = math.inf
         return raised
 
-    def _candidates(self, room: int, weights: Sequence[float]) -> list[int]:
+    def _candidates(self, room: int, weights: Sequence[float], staying: int) -> list[int]:
         numbers, characters = [], room * LOOKED_AT
         for number in sorted(range(len(weights)), key=lambda number: -weights[number]):
-            if characters > 0:
+            if (characters > 0 and weights[number]) or number >= len(weights) - staying:
                 numbers.append(number)
                 characters -= len(self.entries[number].text) + 50
         return sorted(numbers)

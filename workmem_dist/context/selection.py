@@ -5,9 +5,10 @@ import math
 from collections import Counter as Tally
 from collections.abc import Mapping, Sequence
 
+from workmem_dist.context.block_worth import worth_of_blocks
 from workmem_dist.context.entries import Entry, Shown
 
-# What a piece is worth, before its entry's weight. Fitted on recorded agent runs: see docs/contexts.md.
+# What a piece is worth, before its entry's weight. Fitted on recorded agent runs: see docs/context-quality.md.
 PER_TOKEN = 0.01
 PER_NEW_IDENTIFIER = 1.0
 PER_NEW_WORD = 0.2
@@ -15,25 +16,37 @@ RELEVANCE = 0.3  # for each word in focus, less the more pieces have it
 ENTRY_RELEVANCE = 4.0  # raises all of an entry whose subject is in focus
 IDENTIFIER_RELEVANCE = 2.0  # the same, for an identifier
 REPEATED = 0.3  # factor for a piece that another entry already shows
-OVERHEAD_SHARE = 0.4  # of an entry's label and framing, charged to its pieces
-TABLE_ROW = 0.55  # factor for one row of many
+OVERHEAD_SHARE = 0.2  # of an entry's label and framing, charged to its pieces
+AS_GIVEN = 0.25  # past this share of the room, JSON that must stay takes its shorter layout
+TABLE_ROW = 0.65  # factor for one row of many
 
 
-def select(entries: Sequence[Entry], weights: Sequence[float], focus: Mapping[str, float], room: int) -> list[Shown]:
+def select(
+    entries: Sequence[Entry], weights: Sequence[float], focus: Mapping[str, float], room: int, staying: int = 0
+) -> list[Shown]:
     """What to show of `entries`, in their order, within `room` tokens. `focus` weighs the words that matter now.
 
-    An entry of infinite weight is shown whole if it fits, and else comes before all others.
+    An entry of infinite weight is shown whole if it fits, and else comes before all others. The last `staying`
+    appear even if none of their pieces does.
     """
     choice = _Choice(entries, weights, focus)
     left = room
-    for number in reversed(range(len(entries))):
-        if weights[number] == math.inf and entries[number].whole.cost <= left:
-            left -= entries[number].whole.cost
-            choice.take(number, range(len(entries[number].costs)))
+    for number in reversed(range(len(entries) - staying, len(entries))):
+        if (cost := min(entries[number].overhead, entries[number].whole.cost)) <= left:
+            left -= cost
+            choice.take(number, range(len(entries[number].costs) if cost == entries[number].whole.cost else 0))
+    for number, entry in reversed([*enumerate(entries)]):
+        paid = min(entry.overhead, entry.whole.cost) if number in choice.kept else 0
+        if weights[number] == math.inf:
+            shown = entry.whole if entry.whole.cost <= room * AS_GIVEN else entry.complete
+            if shown.cost - paid <= left:
+                left -= shown.cost - paid
+                choice.take(number, range(len(entry.costs)))
+                choice.whole[number] = shown
     queue = [
         (-choice.density(number, index), -number, index)
         for number, entry in enumerate(entries)
-        if number not in choice.kept
+        if not choice.kept.get(number)
         for index in entry.choices
     ]
     heapq.heapify(queue)
@@ -55,6 +68,7 @@ class _Choice:
     def __init__(self, entries: Sequence[Entry], weights: Sequence[float], focus: Mapping[str, float]) -> None:
         self.entries = entries
         self.kept: dict[int, set[int]] = {}
+        self.whole: dict[int, Shown] = {}
         self._taken: list[tuple[int, Sequence[int]]] = []
         self._words: set[str] = set()
         self._texts: set[str] = set()
@@ -75,6 +89,7 @@ class _Choice:
             min(weight, 1000) * (1 + ENTRY_RELEVANCE * max((focus.get(word, 0) for word in entry.subject), default=0))
             for weight, entry in zip(weights, entries, strict=True)
         ]
+        self._blocks = worth_of_blocks(entries, [min(weight, 1) for weight in weights], focus)
 
     def needed(self, number: int, index: int) -> list[int]:
         """A piece with what it makes no sense without."""
@@ -91,6 +106,8 @@ class _Choice:
     def density(self, number: int, index: int) -> float:
         entry = self.entries[number]
         piece, terms, cost = entry.outline.pieces[index], entry.terms[index], entry.costs[index]
+        if entry.lines[index]:
+            return self._blocks[number][index]
         worth = PER_TOKEN * cost + self._relevance[number][index]
         worth += PER_NEW_IDENTIFIER * len(terms.identifiers - self._words)
         worth += PER_NEW_WORD * len(terms.words - self._words)
@@ -107,11 +124,15 @@ class _Choice:
 
     def within(self, room: int) -> list[Shown]:
         """The costs of pieces only estimate that of an entry, so the last ones taken may have to go again."""
-        shown = {number: self.entries[number].showing(self.kept[number]) for number in sorted(self.kept)}
+        shown = {
+            number: self.whole.get(number) or entry.showing(self.kept[number])
+            for number, entry in enumerate(self.entries)
+            if number in self.kept
+        }
         while self._taken and sum(each.cost for each in shown.values()) > room:
             number, indices = self._taken.pop()
             self.kept[number].difference_update(indices)
-            if self.kept[number]:
+            if any(number == taken for taken, _ in self._taken):
                 shown[number] = self.entries[number].showing(self.kept[number])
             else:
                 del shown[number]
