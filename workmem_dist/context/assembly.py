@@ -40,7 +40,8 @@ ORDER = (
     *("conversation", "facts", "plan", "others", "earlier"),
 )
 # Of the room, what relevant material may take from notes that could use it all.
-SHARE_IN_LOOP, INPUTS_IN_LOOP, SHARE_IN_TALK = 1 / 6, 1 / 3, 0.92
+SHARE_IN_LOOP, INPUTS_IN_LOOP = 1 / 6, 1 / 3
+LATEST_TURNS = 3  # notes of a long conversation that have room before its earlier ones
 NO_ROOM = "# Left out: read index"
 
 # Characters of one value or note that are weighed, unless the budget could hold more.
@@ -184,7 +185,8 @@ def _pool_share(material: Material, room: int, has_inputs: bool, count: Counter)
     if any(note.kind == "tool" for note in takewhile(lambda note: note.kind != "user", reversed(material.notes))):
         return int(room * (INPUTS_IN_LOOP if has_inputs else SHARE_IN_LOOP))
     if material.earlier:
-        return int(room * SHARE_IN_TALK)
+        latest = sum(entry_of(note, count).whole.cost for note in material.notes[-LATEST_TURNS:])
+        return room - min(latest + HEADING, room // 3)
     notes = Listing("", tuple(entry_of(note, count) for note in material.notes))
     return room - _cost_up_to(room * 2 // 3, [notes])
 

@@ -7,7 +7,7 @@ from workmem_dist.context.material import Line
 from workmem_dist.context.shelves import Shelf
 from workmem_dist.model.terms import query_words, text_terms
 
-SHORT_QUERY = 12  # words
+SHORT_QUERY, LONG_QUERY = 3, 12  # words
 WEAKEST = 0.15  # of the best match's score
 # The share of an instruction's words that another has if it is of the same kind: if it starts alike, and if not.
 ALIKE, ALIKE_ANYWAY = 0.5, 0.75
@@ -28,8 +28,9 @@ def relevance_in(
             found = [block for block in found if block.score > found[-1].score]
         if not (found := [block for block in found if block.score > 0 and admits(block.ref)]):
             continue
-        # Nothing holds all of a long query.
-        coverage = max(block.coverage for block in found) * max(1, len(query_words(query)) / SHORT_QUERY)
+        # Nothing holds all of a long query, and to hold all of a very short one says little.
+        words = len(query_words(query))
+        coverage = max(block.coverage for block in found) * max(1, words / LONG_QUERY) * min(1, words / SHORT_QUERY)
         best, quality = found[0].score, min(coverage, 1) ** 0.5
         for block in found:
             if block.score >= WEAKEST * best:

@@ -17,7 +17,7 @@ NEEDED = 2.0  # more than any match has
 BESIDE_A_QUESTION = 0.6  # the weight of the goal, where something more exact says what is wanted
 # A step relies on the results that it is shown, so one that is no dependency must match this well.
 UNLINKED = 0.25
-LATEST, FADING, RECENT = 0.6, 0.75, 20  # the relevance of a turn by its age alone
+LATEST, FADING, RECENT = 0.9, 0.7, 20  # the relevance of a turn or a shared note by its age alone
 LONG_TALK = 40  # notes, of which at most a quarter are tool calls
 CHARACTERS_A_TOKEN = 3
 
@@ -41,6 +41,8 @@ class Relevant:
         work = viewer.spec.instruction if viewer.step_id else goal
         texts = [query] if query else [work, _ends(asked[-1].text) if asked else ""]
         self._queries = {text[:QUERY_CHARACTERS]: 1.0 for text in texts if text.strip()}
+        if len(self._queries) > 1 and not viewer.step_id and isinstance(asked[-1], Note):
+            self._queries[goal[:QUERY_CHARACTERS]] = BESIDE_A_QUESTION
         # What lies beyond the task may bear on it as a whole.
         self._wider = {goal[:QUERY_CHARACTERS]: BESIDE_A_QUESTION if self._queries else 1.0} | self._queries
 
