@@ -185,7 +185,9 @@ def _pool_share(material: Material, room: int, has_inputs: bool, count: Counter)
     if any(note.kind == "tool" for note in takewhile(lambda note: note.kind != "user", reversed(material.notes))):
         return int(room * (INPUTS_IN_LOOP if has_inputs else SHARE_IN_LOOP))
     if material.earlier:
-        latest = sum(entry_of(note, count).whole.cost for note in material.notes[-LATEST_TURNS:])
+        latest = sum(
+            entry_of(note, count).whole.cost for note in material.notes[-1 if material.query else -LATEST_TURNS :]
+        )
         return room - min(latest + HEADING, room // 3)
     notes = Listing("", tuple(entry_of(note, count) for note in material.notes))
     return room - _cost_up_to(room * 2 // 3, [notes])

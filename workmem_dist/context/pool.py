@@ -1,5 +1,6 @@
 """Lets results, notes, turns and records compete for one room, by how much each bears on the work."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -58,8 +59,9 @@ def _choose(
         ),
         key=lambda each: -each[0],
     )
-    chosen: dict[str, dict[int, Shown]] = {name: {} for name in sources}
     best = next((worth for worth, _, _ in ranked if worth <= 1), 1)
+    ranked.sort(key=lambda each: -math.inf if each[0] >= best else -each[0] / _bulk(sources[each[1]].items[each[2]]))
+    chosen: dict[str, dict[int, Shown]] = {name: {} for name in sources}
     days, misses = set[str](), 0
     texts: list[tuple[str, str]] = []
     for position, (worth, name, place) in enumerate(ranked):
@@ -90,6 +92,12 @@ def _choose(
         texts.append((name, "" if shown[0].shortened else entry.text))
         days.add(item.day if isinstance(item, Said) else "")
     return chosen
+
+
+def _bulk(item: Item) -> float:
+    """Of two items that match about as well, the shorter goes first."""
+    length = len(item.json or item.preview) if isinstance(item, Value) else len(item.text)
+    return math.pow(min(length, 600) + 20, 0.25)
 
 
 def _section(source: Source, chosen: Mapping[int, Shown], count: Counter) -> Section:

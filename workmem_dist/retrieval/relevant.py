@@ -58,8 +58,9 @@ class Relevant:
         if not turns:
             return []
         found = relevance_in(self._session, self._wider, self._limit, self._is_not_the_question)
+        latest = LATEST / 3 if self._is_asked else LATEST
         for age, turn in enumerate(reversed(turns[-RECENT:])):
-            found[turn.ref] = max(found.get(turn.ref, 0), LATEST * FADING**age)
+            found[turn.ref] = max(found.get(turn.ref, 0), latest * FADING**age)
         self.relevance |= found | {turns[-1].ref: NEEDED}
         if self._question and self._question.startswith("turn:"):
             self.relevance[self._question] = 2 * NEEDED
