@@ -187,3 +187,12 @@ async def test_a_bulky_result_of_the_newest_call_shows_its_own_text(memory):
     task = await memory.create_task("Test")
     await task.note("".join(f"case {n} passed\n" for n in range(9000)) + "FAILED test_zq81", kind="tool", name="run")
     assert "test_zq81" in (await task.context(1000, query="test_zq81")).text
+
+
+async def test_a_session_s_question_stays_whole_through_a_tool_loop(memory):
+    question = " ".join(map(filler, range(8))) + " Which came first?"
+    await memory.session("chat").add("user", question)
+    task = await memory.create_task("Help", session="chat")
+    for number in range(30):
+        await task.note(filler(100 + number), kind="tool", name="track", args={"parcel": number})
+    assert question in (await task.context(600)).text

@@ -42,3 +42,16 @@ async def test_contexts_are_right_after_a_restart_from_an_older_snapshot(node):
         given += [await other.task(task.id).context(900), await task.context(1000)]
         assert "kept note" in given[-1].text and "fresh note" in given[-1].text and "vanished" not in given[-1].text
         assert [seen.text for seen in await task.contexts()] == [context.text for context in given]
+
+
+async def test_search_is_right_after_a_restart_from_an_older_snapshot(node):
+    async with connect(node.url) as memory, connect(node.url) as other:
+        task = await memory.create_task("Goal")
+        node.call("SAVE")
+        await task.note("walrus")
+        assert len(await task.search("walrus")) == 1
+        node.kill()
+        node.start()
+        await other.task(task.id).note("narwhal")
+        assert await task.search("walrus") == []
+        assert [hit.text for hit in await task.search("narwhal")] == ["narwhal"]

@@ -183,7 +183,9 @@ def _pool_share(material: Material, room: int, has_inputs: bool, count: Counter)
     if not material.notes:
         return room
     if any(note.kind == "tool" for note in takewhile(lambda note: note.kind != "user", reversed(material.notes))):
-        return int(room * (INPUTS_IN_LOOP if has_inputs else SHARE_IN_LOOP))
+        needed = [turn for turn in material.conversation if material.relevance.get(turn.ref, 0) > 1]
+        asked = sum(counted(turn.text, count) + HEADING for turn in needed) + HEADING * bool(needed)
+        return max(int(room * (INPUTS_IN_LOOP if has_inputs else SHARE_IN_LOOP)), min(asked, room // 2))
     if material.earlier:
         latest = sum(
             entry_of(note, count).whole.cost for note in material.notes[-1 if material.query else -LATEST_TURNS :]

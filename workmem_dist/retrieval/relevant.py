@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
+from workmem_dist.context.history import STRIDE
 from workmem_dist.context.material import Line, Note, Said
 from workmem_dist.retrieval.background import UNAVAILABLE, Background, Conversation
 from workmem_dist.retrieval.bearing import relevance_by_rank, relevance_in
@@ -98,7 +99,9 @@ class Relevant:
         is_talk = self._is_long_talk()
         if self._queries and (shared or is_talk or survey.note_count > len(fetched)):
             shelf, owners = await catalogue.shelf(Notes), (None, self._viewer.step_id)
-            staying = {note.ref for note in self._latest_turn()} if is_talk else {f"note:{n}" for n in fetched}
+            # The notes section passes over some of the oldest that were fetched, if there are older ones still.
+            in_view = list(fetched)[STRIDE if survey.note_count > len(fetched) else 0 :]
+            staying = {note.ref for note in self._latest_turn()} if is_talk else {f"note:{n}" for n in in_view}
             # The index has every step's notes.
             limit = min(self._limit * max(1, survey.state.notes // max(1, survey.note_count)), 10 * MOST)
             matches = relevance_in(
