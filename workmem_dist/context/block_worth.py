@@ -15,7 +15,7 @@ from workmem_dist.context.entries import Entry
 # Fitted on recorded coding runs: see docs/context-quality.md.
 CODE, LOG = 0.3, 0.03
 LOG_END = 3.0  # factor for a log's first and last blocks, which say what ran and how it ended
-RELEVANCE = 2.0  # factor for each unit of focus on its words
+RELEVANCE = 1.5  # factor for each unit of focus on its words
 NAME = 4.0  # factor for a word in focus that is a name in code, such as total_of
 NEARBY = 0.6  # share of a block's relevance that reaches the next, so that runs of blocks stay together
 LENGTH = 0.4  # worth falls with this power of a text's blocks: less of a long file is needed
