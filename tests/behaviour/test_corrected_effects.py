@@ -121,16 +121,21 @@ async def test_a_planner_drops_a_step_that_has_acted_only_if_a_person_agrees(mem
     assert outcome.facts["paid"] == (5 if answer == "yes" else 10)
 
 
-async def test_declining_a_redo_gives_back_the_writes_that_were_set_aside(memory):
+@pytest.mark.parametrize("overwritten", [None, "bounced"])
+async def test_declining_a_redo_gives_back_the_writes_that_were_set_aside(memory, overwritten):
     task = await memory.create_task("Tell", [Step("work"), Step("mail", after="work", when="always")])
     await (await claimed(memory)).fail(PermanentError("down"))
     mail = await claimed(memory)
     await mail.set("mailed", await mail.once("mail", lambda _: "sent"))
     await mail.complete("told")
+    if overwritten:
+        await task.set("mailed", overwritten)
     await task.redo("work")
     work = await claimed(memory)
-    assert await work.get("mailed") is None
+    assert await work.get("mailed") == overwritten
     await work.complete()
     await task.answer("mail", "no")
     outcome = await task.wait(30)
-    assert (outcome.results["mail"], outcome.facts) == ("told", {"mailed": "sent"})
+    assert (outcome.results["mail"], outcome.facts) == ("told", {"mailed": overwritten or "sent"})
+    await task.redo("work")
+    assert await (await claimed(memory)).get("mailed") == overwritten

@@ -65,12 +65,20 @@ function Writes.retract(task, job)
   return job.pages == 0
 end
 
+-- The step has moved behind the parent that its write was set aside for, and the write follows it, so that the parent
+-- does not see it. Only a value that an operator has set since stays on top.
+local function slot_to_return_to(task, id, write)
+  local base = History.at(task, write.key, Facts.load(task, write.key).base)
+  if base and not base.author and base.slot > write.slot then return write.slot end
+  return math.max(write.slot, Steps.read(task, id).serial)
+end
+
 -- {step, pages}
 function Writes.put_back(task, job)
   local field, slots = join($Ledger.aside, job.step, job.pages), {}
   for _, write in ipairs(cjson.decode(call('HGET', task.key.ledger, field))) do
-    slots[write.key] = write.slot
-    Revisions.revise(task, write.key, write.slot, write, {author = job.step})
+    slots[write.key] = slot_to_return_to(task, job.step, write)
+    Revisions.revise(task, write.key, slots[write.key], write, {author = job.step})
   end
   call('HDEL', task.key.ledger, field)
   call('HSET', task.key.ledger, join($Ledger.writes, job.step, job.pages), cjson.encode(slots))
