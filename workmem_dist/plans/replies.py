@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 
 from workmem_dist.errors import InvalidPlan
+from workmem_dist.plans.drafts import end_of_reasoning, is_draft
 from workmem_dist.plans.text import Node, read_json, read_yaml
 
 _FENCE = re.compile(r"^([ \t]*+)(`{3,}+|~{3,}+)[ \t]*+(\w*+)[^`\n]*+$", re.MULTILINE)
@@ -18,26 +19,18 @@ _YAML_LINE = re.compile(r"^(?:[\w-]++:|[ \t-]++\S)", re.MULTILINE)
 _YAML_ID = re.compile(r"""^[ \t]*+(?:- ++\{? *+["']?)?id["']?:|^(?:steps|tasks): *+\[""", re.MULTILINE | re.IGNORECASE)
 _CREWAI_KEY = re.compile(r"^[ \t]++expected_output[ \t]*+:", re.MULTILINE)
 _STARTS_AS_YAML = re.compile(r"(?:\s*+(?:#|---).*+)*+\s*+[\w\"'-]++[ \t]*+:")
-_TAG = r"(?:think|thinking|thoughts?|reasoning|reflection|analysis|scratchpad|draft|examples?)"
-_ASIDE = re.compile(rf"\s*+<({_TAG})>", re.IGNORECASE)
-_ASIDE_TAG = re.compile(rf"<(/?){_TAG}>", re.IGNORECASE)
-# Some models' prompts hold the opening tag. At the start of a line, the closing one cannot be part of a step's text.
-_END_OF_THOUGHT = re.compile(r"^</think(?:ing)?>", re.MULTILINE | re.IGNORECASE)
 _OTHER_PLAN = re.compile(
     r"""\b(?:steps|tasks)["']?[ \t]*+:\s*+\[\s*+\{|\[\s*+\{[^{}]*?\bid["']?[ \t]*+:|^(?:[ \t]*+- ++\{?|[ \t]++)id:""",
     re.MULTILINE | re.IGNORECASE,
 )
-_CALLED_A_DRAFT = re.compile(
-    r"(?:(?<!the )\b(?:example|draft)(?: plan| format| output| reply)?|\bfor instance|\be\.g)[\s*:.,)]*+\Z",
-    re.IGNORECASE,
-)
+_CUT_OFF = re.compile(r"""(?:\{\s*+(?:["'][^{}]*+)?|\[|:[\s*]*+)\Z""")
 
 
 def read_reply(text: str) -> Node:
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     if _CREWAI_KEY.search(text) and _STARTS_AS_YAML.match(text) and not _YAML_ID.search(text):
         return read_yaml(text)
-    text = _after_reasoning(text)
+    text = _part(text, end_of_reasoning(text, _PLAN_KEY))
     blocks = [(fence, end) for fence, end in _fenced(text) if _PLAN_KEY.search(text, fence.end(), end or len(text))]
     # An indented fence after the start of a YAML plan is part of some step's text.
     if not blocks or (blocks[0][0][1] and _YAML_ID.search(text, 0, blocks[0][0].start())):
@@ -54,30 +47,26 @@ def read_reply(text: str) -> Node:
     return read_yaml(body)
 
 
-def _after_reasoning(text: str) -> str:
-    start = 0
-    if not _ASIDE.match(text) and (closing := _END_OF_THOUGHT.search(text)):
-        earlier = _ASIDE_TAG.search(text, 0, closing.start())
-        # A block that opens after a plan is an afterthought, and must not hide that plan.
-        if not earlier or not _PLAN_KEY.search(text, 0, earlier.start()):
-            start = closing.end()
-    while opening := _ASIDE.match(text, start):
-        if not (closing := re.compile(f"</{opening[1]}>", re.IGNORECASE).search(text, opening.end())):
-            raise InvalidPlan(f"the reply ends inside <{opening[1]}>, before any plan")
-        start = closing.end()
-    return _part(text, start)
-
-
 def _check_is_final(text: str, start: int, end: int | None) -> None:
     """Refuses the plan found there if the words around it leave doubt that it is the answer."""
     end = len(text) if end is None else end
     if other := _OTHER_PLAN.search(text, 0, start) or _OTHER_PLAN.search(text, end):
         raise _two_plans(text, *sorted([start, other.start()]))
-    before, after = _ASIDE_TAG.findall(text, 0, start), _ASIDE_TAG.findall(text, end)
-    if before[-1:] == [""] or after[:1] == ["/"] or _CALLED_A_DRAFT.search(text[:start].rstrip()[-80:]):
+    after = text[closing.end() if (closing := _FENCE.match(text, end)) else end :]
+    if _is_cut_off(after):
+        raise InvalidPlan(
+            f"the reply breaks off after the plan on line {_line(text, start)}; give the final plan alone"
+        )
+    if is_draft(text[:start], after):
         raise InvalidPlan(
             f"the plan on line {_line(text, start)} seems to be a draft or an example; give the final plan alone"
         )
+
+
+def _is_cut_off(words: str) -> bool:
+    """Whether they announce or begin something, perhaps the final plan, that never comes. A stray fence does not."""
+    unclosed = (words[fence.start() :] for fence, end in _fenced(words) if end is None)
+    return any(block.strip("`~ \t\n") for block in unclosed) or bool(_CUT_OFF.search(words.rstrip("`~ \t\n")))
 
 
 def _fenced(text: str) -> Iterator[tuple[re.Match[str], int | None]]:
