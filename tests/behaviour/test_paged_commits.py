@@ -192,6 +192,6 @@ async def test_no_effect_begins_after_one_of_many_reads_is_corrected(memory, key
     for name in rows(1):
         await claim.get(name)
     await task.correct(key, 2)
-    with pytest.raises(LeaseLost, match="corrected"):
+    with pytest.raises(LeaseLost, match="a value that it read has changed"):
         await claim.once("pay", calls.append)
     assert calls == []

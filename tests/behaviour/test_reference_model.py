@@ -2,6 +2,7 @@
 
 import os
 import uuid
+from collections import Counter
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, field
 
@@ -68,18 +69,17 @@ class Node:
 class Attempt:
     claim: sync.Claim
     changes: list = field(default_factory=list)  # (key, function of the old value)
-    read_at: int | None = None
-    guarded: bool = False
+    guards: dict = field(default_factory=dict)  # the version at which it first got each fact that it changes
     added: list = field(default_factory=list)
 
 
 class Model:
-    """The promises about one task. Steps that lost a race for the fact `x` wait in `turns`."""
+    """The promises about one task. Steps that lost a race for a fact wait in its `turns`."""
 
     def __init__(self, keep_open):
-        self.nodes, self.facts, self.turns = [], {}, []
+        self.nodes, self.facts, self.turns = [], {}, {}
         self.keep_open, self.paused, self.cancelled = keep_open, False, False
-        self.x_version, self.spent, self.limit = 0, 0, 10
+        self.versions, self.spent, self.limit = Counter(), 0, 10
 
     @property
     def status(self):
@@ -104,7 +104,17 @@ class Model:
         return [node for node in self.nodes if node.status in statuses]
 
     def claimable(self):
-        return [] if self.paused else [node for node in self.having("ready") if node not in self.turns[1:]]
+        behind = [node for queue in self.turns.values() for node in queue[1:]]
+        return [] if self.paused else [node for node in self.having("ready") if node not in behind]
+
+    def race_lost(self, node, guards):
+        """The first fact that has moved on, or whose turn is another's."""
+        has_turn = any(node in queue for queue in self.turns.values())
+        for key, version in guards.items():
+            queue = self.turns.get(key)
+            if version != self.versions[key] or (queue and not has_turn and queue[0].status == "running"):
+                return key
+        return None
 
     def with_dependants(self, node):
         below = (each for child in self.nodes if node in child.parents for each in self.with_dependants(child))
@@ -120,7 +130,7 @@ class Model:
             each.status, each.reopened, each.answer = "blocked", True, None
 
     def leave_turns(self, node):
-        self.turns = [other for other in self.turns if other is not node]
+        self.turns = {key: [other for other in queue if other is not node] for key, queue in self.turns.items()}
 
     def facts_after(self, changes):
         facts = dict(self.facts)
@@ -130,7 +140,7 @@ class Model:
 
     def write(self, changes):
         self.facts = self.facts_after(changes)
-        self.x_version += any(key == "x" for key, _ in changes)
+        self.versions.update({key for key, _ in changes})
 
 
 picks = st.integers(0, 11)
@@ -210,14 +220,15 @@ class TaskMachine(RuleBasedStateMachine):
                 assert claim.ask(node.answer[0]) == node.answer[1]
             if reads and not node.reopened:
                 assert claim.get("x") == self.model.facts.get("x")
-                attempt.read_at, node.used_memory = self.model.x_version, True
+                attempt.guards["x"] = self.model.versions["x"]
                 self.stage_on(node, "set", node.attempts)
 
     def stage_on(self, node, op, value):
         attempt, node.used_memory = self.open[node], True
         attempt.changes.append(write(attempt.claim, op, value))
         key = attempt.changes[-1][0]
-        attempt.guarded |= op == "set" and attempt.read_at is not None
+        if op != "set":  # After a set, `get` reads nothing that is stored.
+            attempt.guards.setdefault(key, self.model.versions[key])
         assert attempt.claim.get(key) == self.model.facts_after(attempt.changes)[key]
 
     @precondition(first_runs)
@@ -237,13 +248,12 @@ class TaskMachine(RuleBasedStateMachine):
     @rule(pick=picks, result=st.integers(0, 1))
     def complete(self, pick, result):
         node, model = one_of(self.open, pick), self.model
-        must_yield = model.turns and node not in model.turns and model.turns[0].status == "running"
+        contested = model.race_lost(node, self.open[node].guards)
         attempt = self.end_attempt(node)
-        conflicts = attempt.guarded and (attempt.read_at != model.x_version or must_yield)
-        with refused_if(conflicts, Conflict):
+        with refused_if(contested, Conflict):
             attempt.claim.complete(result)
-        if conflicts:
-            model.turns.append(node)
+        if contested:
+            model.turns.setdefault(contested, []).append(node)
             return
         model.write(attempt.changes)
         node.end("succeeded", result)

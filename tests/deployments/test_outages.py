@@ -1,6 +1,7 @@
 """One server that goes away, forgets its scripts, fills up or may evict."""
 
 import asyncio
+import random
 from contextlib import ExitStack
 
 import pytest
@@ -114,7 +115,8 @@ async def test_at_maxmemory_a_write_fails_whole_and_deletion_works(node, memory)
 
 async def test_the_crew_holds_its_results_until_deletion_makes_room(node, memory):
     crew, starts, gate = gated_crew()
-    ballast = await memory.create_task("Ballast", facts={"bulk": "x" * 16_000_000})
+    # Text that repeats itself would be stored in a few chunks.
+    ballast = await memory.create_task("Ballast", facts={"bulk": random.Random(0).randbytes(8_000_000).hex()})
     task = await memory.create_task("Count", CHAIN)
     async with running(crew.work(memory, lease=LEASE)):
         await starts.get()
