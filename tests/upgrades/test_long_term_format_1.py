@@ -194,7 +194,7 @@ class Halting:
     """A server that runs `halt` before its `nth` script or command that writes."""
 
     def __init__(self, server, nth, halt):
-        self.routes, self._server, self._left, self._halt = server.routes, server, nth, halt
+        self.routes, self.scan, self._server, self._left, self._halt = server.routes, server.scan, server, nth, halt
 
     async def _count(self):
         self._left -= 1
