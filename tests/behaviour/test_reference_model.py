@@ -11,126 +11,19 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 from hypothesis.stateful import run_state_machine_as_test as run_machine
 from stream_contract import assert_replay_gives
+from task_model import ENDED, Model
 
 from workmem_dist import Conflict, InvalidPlan, LeaseLost, PermanentError, Retry, Step, TaskFailed, sync
 
-ENDED = ("succeeded", "failed", "skipped", "cancelled")
 EXAMPLES = int(os.environ.get("WORKMEM_TEST_SEEDS", 12))
-
-
-@dataclass(eq=False)
-class Node:
-    spec: Step
-    parents: list
-    status: str = "blocked"
-    detail: object = None  # a result, how it failed, or why it was skipped: "operator", "when" or a `cause`
-    attempts: int = 0
-    failures: int = 0
-    version: int = 0  # moves when the outcome differs from the one that `stood` before it was reopened
-    stood: tuple | None = None
-    saw: list | None = None  # its parents' versions when it last ran
-    reopened: bool = False
-    used_memory: bool = False
-    answer: tuple | None = None
-
-    @property
-    def cause(self):
-        return (self.spec.id, self.detail) if self.status == "failed" else self.detail
-
-    def skipped_for(self, why):
-        return (self.status, self.detail) == ("skipped", why)
-
-    def end(self, status, detail=None):
-        self.version += self.stood != (status, detail)
-        self.status, self.detail, self.stood = status, detail, None
-
-    def admit(self):
-        unneeded = [parent for parent in self.parents if parent.skipped_for("when")]
-        broken = [parent for parent in self.parents if parent.status != "succeeded" and parent not in unneeded]
-        fatal = [
-            parent
-            for parent in sorted(broken, key=lambda parent: parent.spec.id)
-            if not parent.skipped_for("operator") and not (parent.status == "failed" and parent.spec.allow_failure)
-        ]
-        if self.stood == ("skipped", "operator"):
-            self.end(*self.stood)
-        elif self.spec.when == "succeeded" and fatal:
-            self.end("skipped", fatal[0].cause)
-        elif {"succeeded": unneeded, "failed": not broken, "always": False}[self.spec.when]:
-            self.end("skipped", "when")
-        elif self.stood and self.stood[0] != "skipped" and self.saw == [parent.version for parent in self.parents]:
-            self.end(*self.stood)
-        else:
-            self.status, self.failures = "ready", 0 if self.stood else self.failures
 
 
 @dataclass
 class Attempt:
     claim: sync.Claim
     changes: list = field(default_factory=list)  # (key, function of the old value)
-    read_at: int | None = None
-    guarded: bool = False
+    guards: dict = field(default_factory=dict)  # the version at which it first got each fact that it changes
     added: list = field(default_factory=list)
-
-
-class Model:
-    """The promises about one task. Steps that lost a race for the fact `x` wait in `turns`."""
-
-    def __init__(self, keep_open):
-        self.nodes, self.facts, self.turns = [], {}, []
-        self.keep_open, self.paused, self.cancelled = keep_open, False, False
-        self.x_version, self.spent, self.limit = 0, 0, 10
-
-    @property
-    def status(self):
-        if self.cancelled:
-            return "cancelled"
-        if self.keep_open or any(node.status not in ENDED for node in self.nodes):
-            return "paused" if self.paused else "running"
-        failed = any(node.status == "failed" and not node.spec.allow_failure for node in self.nodes)
-        return "failed" if failed else "succeeded"
-
-    def add(self, spec):
-        parents = [node for node in self.nodes if node.spec.id in spec.after]
-        self.nodes.append(Node(spec, parents, reopened=any(parent.reopened for parent in parents)))
-        return self.nodes[-1]
-
-    def settle(self):
-        while free := [n for n in self.having("blocked") if all(parent.status in ENDED for parent in n.parents)]:
-            free[0].admit()
-        self.paused &= self.status not in ENDED
-
-    def having(self, *statuses):
-        return [node for node in self.nodes if node.status in statuses]
-
-    def claimable(self):
-        return [] if self.paused else [node for node in self.having("ready") if node not in self.turns[1:]]
-
-    def with_dependants(self, node):
-        below = (each for child in self.nodes if node in child.parents for each in self.with_dependants(child))
-        return list(dict.fromkeys([node, *below]))
-
-    def can_reopen(self, node):
-        """Redoing steps that used facts or added steps is left to test_correction_properties.py."""
-        return not any(n.used_memory or n.stood or n.status == "running" for n in self.with_dependants(node))
-
-    def reopen(self, node):
-        for each in self.with_dependants(node):
-            each.stood = (each.status, each.detail) if each.status in ENDED else None
-            each.status, each.reopened, each.answer = "blocked", True, None
-
-    def leave_turns(self, node):
-        self.turns = [other for other in self.turns if other is not node]
-
-    def facts_after(self, changes):
-        facts = dict(self.facts)
-        for key, change in changes:
-            facts[key] = change(facts.get(key))
-        return facts
-
-    def write(self, changes):
-        self.facts = self.facts_after(changes)
-        self.x_version += any(key == "x" for key, _ in changes)
 
 
 picks = st.integers(0, 11)
@@ -210,14 +103,15 @@ class TaskMachine(RuleBasedStateMachine):
                 assert claim.ask(node.answer[0]) == node.answer[1]
             if reads and not node.reopened:
                 assert claim.get("x") == self.model.facts.get("x")
-                attempt.read_at, node.used_memory = self.model.x_version, True
+                attempt.guards["x"] = self.model.versions["x"]
                 self.stage_on(node, "set", node.attempts)
 
     def stage_on(self, node, op, value):
         attempt, node.used_memory = self.open[node], True
         attempt.changes.append(write(attempt.claim, op, value))
         key = attempt.changes[-1][0]
-        attempt.guarded |= op == "set" and attempt.read_at is not None
+        if op != "set":  # After a set, `get` reads nothing that is stored.
+            attempt.guards.setdefault(key, self.model.versions[key])
         assert attempt.claim.get(key) == self.model.facts_after(attempt.changes)[key]
 
     @precondition(first_runs)
@@ -237,13 +131,12 @@ class TaskMachine(RuleBasedStateMachine):
     @rule(pick=picks, result=st.integers(0, 1))
     def complete(self, pick, result):
         node, model = one_of(self.open, pick), self.model
-        must_yield = model.turns and node not in model.turns and model.turns[0].status == "running"
+        contested = model.race_lost(node, self.open[node].guards)
         attempt = self.end_attempt(node)
-        conflicts = attempt.guarded and (attempt.read_at != model.x_version or must_yield)
-        with refused_if(conflicts, Conflict):
+        with refused_if(contested, Conflict):
             attempt.claim.complete(result)
-        if conflicts:
-            model.turns.append(node)
+        if contested:
+            model.turns.setdefault(contested, []).append(node)
             return
         model.write(attempt.changes)
         node.end("succeeded", result)
