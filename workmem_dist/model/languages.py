@@ -74,9 +74,9 @@ OTHERS = {
 }
 # In English these are content words, names or abbreviations, so alone they are no sign of another language.
 ALSO_ENGLISH = _words(
-    """die war son man bin hat den dem des mit um im ab ins hay sin con era ya ha mi si el la las los al del le les un
+    """die war son man bin hat den mit um im ab ins hay sin con era ya ha mi si el la las los al un
     ton ma ta car plus comment pour par sans ai ce sa se os dos com em ate sao ali come dove chi per non ed dal ci io
-    fra ben dan door met over van tot hoe hem wat op om er na da d e j l o u y"""
+    fra ben dan door met over van tot hoe hem wat op om er d e j l o u y"""
 )
 _SIGNS = frozenset().union(*OTHERS.values()) - ENGLISH
 _OWN_LETTERS = {"german": "äöü", "spanish": "ñ¿", "french": "èêàçœ", "portuguese": "ãõç", "italian": "ìòàù"}

@@ -49,7 +49,10 @@ class Document(NamedTuple):
 
 
 class Scored(NamedTuple):
-    """It is `strong` if it has `Query.enough` words of the query, or is a turn on the topic near one that has."""
+    """It is `strong` if it has `Query.enough` words of the query, or is a turn on the topic near one that has.
+
+    For a turn whose speaker the query names, the words of its neighbours count as its own.
+    """
 
     number: int
     score: float
@@ -118,10 +121,12 @@ class Scorer:
                     times[place] = times.get(place, 0) + _NEARBY[distance] * count * (_ANSWERING if answers else 1)
             score = self._score(document, times, is_turn=bool(neighbours)) if times else 0
             coverage = min(sum(self._rarities[place] for place in sorted(times)) / whole, 1)
-            on_topic = coverage >= _ON_TOPIC or (coverage > 0 and names_a_speaker)
-            yield Scored(
-                number, score, coverage, number in strong or (on_topic and not strong.isdisjoint(neighbours.values()))
-            )
+            if not document.speaker.isdisjoint(self._places):
+                is_strong = len(times) >= self._query.enough
+            else:
+                on_topic = coverage >= _ON_TOPIC or (coverage > 0 and names_a_speaker)
+                is_strong = number in strong or (on_topic and not strong.isdisjoint(neighbours.values()))
+            yield Scored(number, score, coverage, is_strong)
 
     def _held(self, document: Document) -> dict[int, float]:
         """How often it holds each word of the query, by the word's place."""

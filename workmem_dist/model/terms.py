@@ -120,13 +120,15 @@ def _read(text: str, split_unspaced: Callable[[str], list[str]], unless_english:
     tokens = _TOKEN.findall(text)
     words = set(map(fold, set(tokens)))
     languages, dropped = languages_of(words, text)
+    if len(dropped) == 1 and (not unless_english or len(words) == 1):
+        dropped = frozenset()  # Too little to go by: "de" may be a locale, and a query for it must find it.
     if unless_english and (languages or words.isdisjoint(ENGLISH)):
         languages = unless_english
     found: list[Forms] = []
     for token in tokens:
         if _IS_UNSPACED(token):
             found += [(term,) for term in split_unspaced(token)]
-        elif not dropped or fold(token) not in dropped:
+        elif not dropped or fold(token) not in dropped or (token.isupper() and len(token) > 1):
             found += (_remembered if len(token) <= _MAX_WORD else _token_words)(token, languages)
     return found
 

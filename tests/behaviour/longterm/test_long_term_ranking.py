@@ -33,6 +33,7 @@ pytestmark = pytest.mark.anyio
         ("Le fatture sono nella cartella", "fattura"),
         ("De boeken zijn niet betaald", "boek"),
         ("Old servers die in the heat", "die"),
+        ("locale de", "de"),
         ("Price war", "war"),
         ("Son visits Los Angeles", "son"),
         ("She bought a kiln", "buy"),
