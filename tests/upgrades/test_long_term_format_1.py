@@ -195,6 +195,7 @@ class Halting:
 
     def __init__(self, server, nth, halt):
         self.routes, self._server, self._left, self._halt = server.routes, server, nth, halt
+        self.scan = server.scan
 
     async def _count(self):
         self._left -= 1

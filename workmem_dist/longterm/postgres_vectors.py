@@ -26,7 +26,7 @@ _BATCH = 64
 _MAX_CHARACTERS = 4000
 _MAX_DIMENSIONS = 16_000
 # What a cosine similarity of 1 adds to a score by words, of which the best is 1.
-_MEANING = 1.0
+_MEANING = 0.75
 _ABOUT_AS_NEAR = 0.8
 
 _WAITING = """
