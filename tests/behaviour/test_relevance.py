@@ -64,6 +64,7 @@ async def test_a_step_is_redone_with_a_relevant_result_that_it_was_shown(memory)
     assert (await task.correct("name", "Berg", dry_run=True)).may_follow == ["ask"]
 
 
+@pytest.mark.heavy
 async def test_an_old_turn_among_the_notes_answers_the_latest_one(memory):
     task = await memory.create_task("Chat")
     for number in range(430):
@@ -74,6 +75,7 @@ async def test_an_old_turn_among_the_notes_answers_the_latest_one(memory):
     assert context.messages[-1] == {"role": "user", "content": "Who keeps the lighthouse?"}
 
 
+@pytest.mark.heavy
 async def test_a_tool_loop_beside_relevant_results_repeats_its_prefix(memory):
     results = {f"s{n}": f"The lighthouse at cape {n}: {filler(n)}" for n in range(30)}
     await memory.create_task("Research", [*map(Step, results), Step("loop", "The cape lighthouse", role="looper")])
@@ -196,3 +198,9 @@ async def test_a_session_s_question_stays_whole_through_a_tool_loop(memory):
     for number in range(30):
         await task.note(filler(100 + number), kind="tool", name="track", args={"parcel": number})
     assert question in (await task.context(600)).text
+
+
+async def test_the_best_hit_is_a_whole_value_if_that_is_short(memory):
+    task = await memory.create_task("Look")
+    await task.note(text := " ".join([*map(filler, range(8)), KEEPER]))
+    assert [hit.text for hit in await task.search("lighthouse")] == [text]

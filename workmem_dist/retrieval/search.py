@@ -22,6 +22,8 @@ from workmem_dist.store.schema.rows import FactRow
 
 MOST_HITS = 10
 PASSAGE_CHARACTERS = 400
+# The best few values come whole if they are short: an answer often stands beside the words that were asked for.
+WHOLE_HITS, WHOLE_CHARACTERS = 3, 1000
 QUERY_CHARACTERS = 2000
 FIRST_LOOK, WIDEST_LOOK = 40, 20_000
 # All but the best passage of a value count for less, so that a huge value does not crowd out the rest.
@@ -134,7 +136,9 @@ class Search:
         hits: list[Hit] = []
         for _, hit in sorted(ranked, key=lambda pair: pair[0], reverse=True):
             if len(hits) < MOST_HITS and not any(_overlap(hit, better) for better in hits):
-                hits.append(hit)
+                text = self._texts[hit.ref] or ""
+                is_whole = len(hits) < WHOLE_HITS and len(text) <= WHOLE_CHARACTERS
+                hits.append(Hit(hit.ref, 0, text) if is_whole else hit)
         return hits
 
     def _passages(self, block: Block) -> list[_Passage]:
