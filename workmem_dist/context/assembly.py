@@ -127,7 +127,8 @@ def _fill(material: Material, room: int, count: Counter) -> dict[str, Section]:
             listing = listings.pop(name)
             # A section that has to be shortened anyway leaves something for those after it.
             later = sum(len(entry.text) + len(entry.label) + 20 for each in listings.values() for entry in each.entries)
-            share = room - max(newest, min(room // 3, room if material.notes or sources else later))
+            spared = room // (2 if material.query and material.notes else 3)  # The newest turn, and the best match.
+            share = room - max(newest, min(spared, room if material.notes or sources else later))
             share = min(share, room // 4) if name == "plan" else share
             most = room - newest
             if name != "results" and len(listing.entries) > FEW and material.notes:

@@ -63,9 +63,10 @@ def notes_section(
     cut, headroom = _last_eviction(entries, room - listing._replace(entries=()).section([], count).cost)
     older = listing._replace(entries=entries[:cut])
     if cut or not (section := older.whole(room, count)):
-        named = min(NAMED_CALLS, max(WHOLE_CALLS, room // ROOM_A_CALL))
         # A query has its share of the room even beside a large newest note.
-        weights = _weights(older.entries, (room - headroom) // (2 if QUERY_WEIGHT in focus.values() else 1))
+        asked = QUERY_WEIGHT in focus.values()
+        named = min(NAMED_CALLS, max(1 if asked else WHOLE_CALLS, room // ROOM_A_CALL))
+        weights = _weights(older.entries, (room - headroom) // (2 if asked else 1))
         section = older.shortened(
             room - headroom, weights, _focus(older.entries, focus), count, len(_newest_turn(older.entries, named))
         )
@@ -80,13 +81,14 @@ def notes_section(
 def _last_eviction(entries: Sequence[Entry], room: int) -> tuple[int, int]:
     """Replays the notes' arrival: how many there were when they last overflowed, and the room then freed."""
     cut, headroom, free = 0, 0, room
+    opening = sum(entry.kind == "user" for entry in entries[:1])
     # A note larger than the room overflows whatever came before it, so those need not be counted.
     start = next((number for number in reversed(range(len(entries))) if entries[number].whole.cost > room), 0)
     for number, entry in enumerate(entries[start:], start + 1):
         free -= entry.whole.cost
         if free < 0:
             cut = number
-            free = headroom = _headroom(entries[max(1, number - LOOP) : number] or entries[:1], room)
+            free = headroom = _headroom(entries[max(opening, number - LOOP) : number] or entries[:1], room)
     return cut, headroom
 
 

@@ -88,7 +88,7 @@ class Listing(NamedTuple):
                 matches[number] += QUERY_WEIGHT / len(holders)
         raised = [weight + match for weight, match in zip(weights, matches, strict=True)]
         best = max(reversed(range(len(matches))), key=matches.__getitem__, default=0)
-        if any(matches) and self.entries[best].whole.cost <= room:
+        if any(matches) and self.entries[best].complete.cost <= room:
             raised[best] = math.inf
         return raised
 
