@@ -1,7 +1,6 @@
 """The same API without `await`. Every call goes through a blocking portal to the async one."""
 
 import functools
-import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack, contextmanager
 from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, cast
@@ -9,10 +8,11 @@ from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, cast
 from workmem_dist.client import claim, connecting, memory, session, task, view
 from workmem_dist.longterm.protocol import LongTermSetting
 from workmem_dist.model.plan import Step
-from workmem_dist.runtime.concurrency import in_thread
+from workmem_dist.runtime.concurrency import call_any
 from workmem_dist.runtime.portals import ThreadPortal
+from workmem_dist.threads import thread
 
-__all__ = ["Claim", "Memory", "Session", "Task", "connect"]
+__all__ = ["Claim", "Memory", "Session", "Task", "Thread", "connect"]
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -36,6 +36,8 @@ class _Facade(Generic[Inner]):
     def _wrap(self, value: Any) -> Any:
         if isinstance(value, task.Task):
             return Task(value, self._portal)
+        if isinstance(value, thread.Thread):
+            return Thread(value, self._portal)
         if isinstance(value, session.Session):
             return Session(value, self._portal)
         return Claim(value, self._portal) if isinstance(value, claim.Claim) else value
@@ -139,6 +141,13 @@ class Task(_View[task.Task]):
     delete = _blocking(task.Task.delete)
 
 
+class Thread(_Facade[thread.Thread]):
+    turn = _blocking(thread.Thread.turn)
+    run_tools = _blocking(thread.Thread.run_tools)
+    add = _blocking(thread.Thread.add)
+    tools = _direct(thread.Thread.tools)
+
+
 class Claim(_View[claim.Claim]):
     def __init__(self, inner: claim.Claim, portal: Portal) -> None:
         super().__init__(inner, portal)
@@ -159,6 +168,7 @@ class Claim(_View[claim.Claim]):
     add_steps = _blocking(claim.Claim.add_steps)
     redo = _blocking(claim.Claim.redo)
     ask = _blocking(claim.Claim.ask)
+    thread = _blocking_handle(claim.Claim.thread, Thread)
     spend = _entering(claim.Claim.spend)
     complete = _blocking(claim.Claim.complete)
     fail = _blocking(claim.Claim.fail)
@@ -166,12 +176,11 @@ class Claim(_View[claim.Claim]):
 
     def once(self, key: str, fn: Callable[[str], Any], *, idempotent: bool = False) -> Any:
         """As the async one, with `fn` on a thread, where it may block and use this claim."""
-        return self._portal.call(lambda: self._inner.once(key, functools.partial(_off_loop, fn), idempotent=idempotent))
+        return self._portal.call(lambda: self._inner.once(key, functools.partial(call_any, fn), idempotent=idempotent))
 
-
-async def _off_loop(fn: Callable[[str], Any], idempotency_key: str) -> Any:
-    result = await in_thread(fn, idempotency_key)
-    return await result if inspect.isawaitable(result) else result
+    def memo(self, key: str, fn: Callable[[], Any], *, type: Any = None) -> Any:
+        """As the async one, with `fn` on a thread."""
+        return self._portal.call(lambda: self._inner.memo(key, functools.partial(call_any, fn), type=type))
 
 
 class Session(_Facade[session.Session]):

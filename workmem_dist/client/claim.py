@@ -1,12 +1,13 @@
 """An agent's handle on the memory, for one attempt at one step."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractAsyncContextManager
 from functools import cached_property
 from typing import Any
 
 from workmem_dist.client.view import View
-from workmem_dist.model.names import check_name, check_text
+from workmem_dist.errors import InvalidValue
+from workmem_dist.model.names import check_name, check_names, check_text
 from workmem_dist.model.plan import Step
 from workmem_dist.model.values import decode, encode, encode_amount
 from workmem_dist.retrieval.background import Background
@@ -15,8 +16,10 @@ from workmem_dist.runtime.services import Services
 from workmem_dist.store.schema.requests import Credentials
 from workmem_dist.store.schema.rows import NoteRow
 from workmem_dist.store.tasks import TaskStore
+from workmem_dist.threads.thread import Thread
 from workmem_dist.transaction.journal import Spent
 from workmem_dist.transaction.staged_fact import StagedFact, updating
+from workmem_dist.transaction.tape import Action
 from workmem_dist.transaction.transaction import Transaction
 
 
@@ -32,6 +35,7 @@ class Claim(View):
         self._grant = transaction.grant
         self._task = transaction.task
         self._facts = transaction.facts
+        self._tape = transaction.tape
 
     def __repr__(self) -> str:
         return f"Claim(task {self.task_id!r}, step {self._grant.step!r}, attempt {self.attempt})"
@@ -62,39 +66,51 @@ class Claim(View):
     async def get(self, key: str, default: Any = None, *, type: Any = None) -> Any:
         """A fact's value with this claim's changes, as `type` if given, or `default` if it is not set."""
         json = await self._facts.get(key)
+        self._transaction.memos.note_get(key, json)
         return default if json is None else decode(json, type)
 
     async def set(self, key: str, value: Any, *, promote: bool = False) -> None:
         """If this claim read the fact and it changes before the commit, the step runs again."""
-        self._open().facts.assign(key, encode(value, f"fact {key!r}"), bool(promote))
+        self._open().facts.assign(key, encoded := encode(value, f"fact {key!r}"), bool(promote))
+        self._tape.add(Action("set", key, encoded, flag=bool(promote)))
 
     async def unset(self, key: str) -> None:
         self._open().facts.assign(key, None, promote=False)
+        self._tape.add(Action("set", key))
 
     async def update(self, key: str, fn: Callable[[Any], Any], *, default: Any = None) -> None:
         """Sets a fact to `fn(value)`. `fn` must be pure: it is applied again if another writer gets there first.
 
         To use the new value, `get` it afterwards. The step then runs again if that value does not land.
         """
-        await self._open().facts.update(key, updating(key, fn, default))
+        old, new = await self._open().facts.update(key, updating(key, fn, default))
+        self._tape.add(Action("update", key, new, old))
 
     async def increment(self, key: str, by: float = 1) -> None:
-        self._staged(key).add("increment", encode_amount(key, by))
+        self._staged(key).add("increment", amount := encode_amount(key, by))
+        self._tape.add(Action("increment", key, amount))
 
     async def append(self, key: str, item: Any) -> None:
-        self._staged(key).add("append", encode([item], f"fact {key!r}"))
+        self._staged(key).add("append", items := encode([item], f"fact {key!r}"))
+        self._tape.add(Action("append", key, items))
 
     async def constrain(self, text: str, *, met: bool = False) -> None:
         """Adds a rule that every context holds word for word, or changes whether it is met."""
-        self._open().constraints[check_text(text, "a constraint")] = bool(met)
+        self._open().constraints[text := check_text(text, "a constraint")] = bool(met)
+        self._tape.add(Action("constrain", text, flag=bool(met)))
 
     async def add_steps(self, steps: Iterable[Step], *, before: Iterable[str] = ()) -> None:
         """Adds steps with this claim's result. Those in `before`, which must not have started, wait for them too."""
+        if self._tape.is_recording:  # They are gone through twice.
+            steps, before = (list(each) if isinstance(each, Iterator) else each for each in (steps, before))
         await self._open().add_steps(steps, before)
+        if self._tape.is_recording:
+            self._tape.add(Action("add_steps", "", encode([[*steps], check_names(before, "before")], "steps")))
 
     async def redo(self, step_id: str, feedback: str = "") -> None:
         """Sends a step back with this claim's result. If this step depends on it, this step then runs again too."""
         await self._open().send_back(check_name(step_id, "step id"), check_text(feedback, "feedback"))
+        self._tape.add(Action("redo", step_id, encode(feedback)))
 
     async def ask(self, question: str) -> Any:
         """A person's answer. Until there is one, this parks the step; after `Task.answer` the handler runs again."""
@@ -107,6 +123,20 @@ class Claim(View):
         `fn` can raise `Retry` or `PermanentError` to say that nothing happened.
         """
         return await self._open().journal.once(check_name(key, "key"), fn, bool(idempotent))
+
+    async def memo(self, key: str, fn: Callable[[], Any], *, type: Any = None) -> Any:
+        """Calls `fn()` and keeps its result, with what it read and staged, for later attempts. A redo drops it.
+
+        It is for work that is costly but harmless to repeat. Effects belong in `once`.
+        """
+        if not callable(fn):
+            raise InvalidValue("memo needs a function that takes no arguments")
+        key = check_name(key, "key")
+        return decode(await self._open().memos.result(f"memo {key}", fn, f"the result of memo {key!r}"), type)
+
+    def thread(self, format: str, *, budget: int) -> Thread:
+        """A durable conversation in the form of "openai", "responses", "anthropic" or "gemini"."""
+        return Thread(self, self._open(), self._services.tokenizer, format, budget)
 
     def spend(self, tokens: int) -> AbstractAsyncContextManager[Spent]:
         """Reserves tokens against the task's limit. If they do not fit, the task pauses and the step is handed back."""

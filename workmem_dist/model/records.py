@@ -153,3 +153,19 @@ class Record(Struct, frozen=True):
     goal: str | None = None
     step_id: str | None = None
     author: str | None = None
+
+
+class Call(Struct, frozen=True):
+    """A model's call of a tool. `args` is a dict, or the model's text if that is not JSON."""
+
+    id: str
+    name: str
+    args: Any
+
+
+class Reply(Struct, frozen=True):
+    """`raw` is the provider's whole response, as a dict."""
+
+    text: str
+    calls: list[Call]
+    raw: dict[str, Any]

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import inspect
 import math
 import threading
 import time
@@ -102,3 +103,9 @@ def as_ordinary(error: BaseException) -> RuntimeError:
 async def shielded(close: Callable[[], Awaitable[None]]) -> None:
     with anyio.CancelScope(shield=True):
         await close()
+
+
+async def call_any(fn: Callable[..., Any], *args: Any) -> Any:
+    """Calls an async function, or a plain one on a thread, where it may block."""
+    result = fn(*args) if inspect.iscoroutinefunction(fn) else await in_thread(fn, *args)
+    return await result if inspect.isawaitable(result) else result

@@ -20,6 +20,10 @@ class Constraints:
         stored = await self._values.store(encode(text, "constraint"))
         await self._io.write("constrain", constraint=Constraint(stored, met))
 
+    async def read(self, before: int = 0) -> dict[str, bool]:
+        (rows,) = await self._io.read(("HGETALL", Key.constraints))
+        return await self.of_rows(as_dict(rows), before)
+
     async def of_rows(self, rows: Mapping[str, str], before: int = 0) -> dict[str, bool]:
         """Whether each is met, in their order. A redo sees those that steps wrote `before` its serial."""
         parts = {text: row.split(" ") for text, row in rows.items()}

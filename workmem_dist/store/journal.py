@@ -61,6 +61,15 @@ class Journals:
     async def resolve_effect(self, step_id: str, key: str, stored: str | None) -> None:
         await self._io.write("resolve_effect", step=step_id, key=key, value=stored)
 
+    async def record_memo(self, by: Credentials, key: str, stored: str, reads: Sequence[Read]) -> None:
+        reads = await pin_all_but_a_page(self._io, by, reads, "note")
+        await self._io.write("record_memo", by=by, key=key, value=stored, reads=reads)
+
+    async def drop_memos(self, by: Credentials, keys: Sequence[str]) -> None:
+        """The last first, so that what an interruption leaves is still a beginning."""
+        for page in pages(keys[::-1], VALUES_A_CALL):
+            await self._io.write("record_memo", by=by, dropped=page)
+
     async def reserve_tokens(self, by: Credentials, key: str, tokens: int) -> bool:
         """False if they do not fit, which pauses the task."""
         return (await self._io.write("reserve_tokens", by=by, key=key, tokens=tokens)).applied

@@ -1,6 +1,7 @@
 """An attempt's view of the facts, and what it will write when it commits."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from workmem_dist.errors import InvalidValue
 from workmem_dist.model.bulky import Chunks
@@ -10,7 +11,8 @@ from workmem_dist.store.schema.requests import Guard, Read, Write
 from workmem_dist.store.schema.rows import FactRow
 from workmem_dist.store.tasks import TaskStore
 from workmem_dist.transaction.reads import ReadSet
-from workmem_dist.transaction.staged_fact import Change, StagedFact
+from workmem_dist.transaction.staged_fact import Change, Sighting, StagedFact
+from workmem_dist.transaction.tape import FACT_ACTIONS, Action
 
 # The rest of the task waits while a commit lands.
 MAX_FACTS_A_STEP = 20_000
@@ -67,15 +69,46 @@ class StagedFacts:
         if self._existing is None:
             self._existing = existing
 
+    @property
+    def existing(self) -> list[str] | None:
+        return None if self._existing is None else sorted(self._existing)
+
+    def sightings(self) -> Iterator[tuple[str, Sighting]]:
+        return ((key, sighting) for key, fact in self._facts.items() if (sighting := fact.sighting()))
+
+    def restore(self, sightings: Mapping[str, Sighting], existing: Collection[str] | None) -> None:
+        for key, sighting in sightings.items():
+            self[key].restore(sighting)
+        if existing is not None:
+            self._existing = set(existing)
+
+    async def version_of(self, key: str) -> int:
+        return (await self._row(key)).version
+
+    async def holds_for(self, actions: Sequence[Action]) -> bool:
+        """Whether each update among these changes would find the value that it found before."""
+        trials: dict[str, StagedFact] = {}
+        for key in {action.key for action in actions if action.kind == "update"}:
+            await self.refresh(fact := self[key])
+            trials[key] = replace(fact, changes=[*fact.changes], amounts=[*fact.amounts])
+        for action in actions:
+            if action.kind in FACT_ACTIONS and (trial := trials.get(action.key)):
+                if action.kind == "update" and trial.value != action.old:
+                    return False
+                trial.repeat(action)
+        return True
+
     def guards(self) -> list[Guard]:
         """The versions that its changes so far hold for."""
         return [Guard(key, fact.guard.version) for key, fact in self._facts.items() if fact.guard]
 
-    async def update(self, key: str, change: Change) -> None:
-        """It relies only on the version that it is last applied to."""
+    async def update(self, key: str, change: Change) -> tuple[str | None, str | None]:
+        """Gives the value before and after. It relies only on the version that it is last applied to."""
         fact = self[key]
         await self.refresh(fact)
+        old = fact.value
         fact.update(change)
+        return old, fact.value
 
     def assign(self, key: str, encoded: str | None, promote: bool) -> None:
         fact = self[key]
@@ -87,10 +120,7 @@ class StagedFacts:
 
     async def refresh(self, fact: StagedFact) -> None:
         if not fact.assigned:
-            key = fact.key
-            await self.rebase(
-                fact, (await self._as_redo([key]))[key] if self._grant.serial else await self._task.facts.get(key)
-            )
+            await self.rebase(fact, await self._row(fact.key))
 
     async def rebase(self, fact: StagedFact, row: FactRow) -> None:
         if not fact.assigned and (not fact.base or row.version != fact.base.version):
@@ -111,6 +141,9 @@ class StagedFacts:
         for key, slot in self._own.items():
             writes.setdefault(key, Write(key, "retract")).own = slot
         return list(writes.values())
+
+    async def _row(self, key: str) -> FactRow:
+        return (await self._as_redo([key]))[key] if self._grant.serial else await self._task.facts.get(key)
 
     async def _as_redo(self, keys: list[str]) -> dict[str, FactRow]:
         return await self._task.facts.as_redo(self._grant.step, keys, self._own)

@@ -1,4 +1,4 @@
-"""An attempt's journal: answers, effects and reservations, which outlive it, and the one way to wait for an entry."""
+"""An attempt's journal: answers, effects, memos and reservations, which outlive it, and the one way to wait for an entry."""
 
 import asyncio
 import hashlib
@@ -18,12 +18,14 @@ from workmem_dist.store.schema.requests import Read
 from workmem_dist.store.schema.rows import EntryKind, Wait
 from workmem_dist.store.tasks import TaskStore
 from workmem_dist.transaction.facts import StagedFacts
+from workmem_dist.transaction.tape import Action, Tape
 
 # Gives the step up, to wait or else to run again, and ends the handler with these words.
 Leave = Callable[[Wait | None, str], Awaitable[NoReturn]]
 
 # The work that the running code is part of.
 _enclosing: ContextVar[tuple[asyncio.Event, ...]] = ContextVar("enclosing", default=())
+_in_effect: ContextVar[bool] = ContextVar("in_effect", default=False)
 
 
 class Spent:
@@ -35,7 +37,8 @@ class Spent:
 
 
 class Journal:
-    def __init__(self, task: TaskStore, grant: Grant, facts: StagedFacts, leave: Leave) -> None:
+    def __init__(self, task: TaskStore, grant: Grant, facts: StagedFacts, tape: Tape, leave: Leave) -> None:
+        self._tape = tape
         self._task = task
         self._by = grant.credentials
         self._facts = facts
@@ -81,19 +84,37 @@ class Journal:
 
     async def ask(self, question: str) -> Any:
         encoded = encode(question, "question")
-        self._asked[encoded] += 1
-        key = f"{hashlib.sha256(encoded.encode()).hexdigest()[:32]}:{self._asked[encoded]}"
+        digest = hashlib.sha256(encoded.encode()).hexdigest()[:32]
+        key = f"{digest}:{self.count_question(digest)}"
+        self._tape.add(Action("ask", digest))
         return await self.wait(Wait("answer", key, encoded), "waits for an answer")
+
+    def count_question(self, digest: str) -> int:
+        """Each time that a question is asked, it has an answer of its own."""
+        self._asked[digest] += 1
+        return self._asked[digest]
+
+    async def memos(self) -> dict[str, str]:
+        """In stored form and in order."""
+        return {key: value for (kind, key), value in (await self._entries()).items() if kind == "memo" and value}
+
+    @asynccontextmanager
+    async def memo_under_way(self) -> AsyncIterator[None]:
+        await self._leave_if_due()
+        with self._working():
+            yield
+
+    async def leave_if_corrected(self) -> None:
+        """Spares work that would rest on a read which was pinned and has since been corrected."""
+        if (step := await self._task.steps.one(self._by.step)) and step.overtaken:
+            await self._park(None, "will run again, as a value that it read has changed")
 
     async def once(self, key: str, fn: Callable[[str], Any], idempotent: bool) -> Any:
         if not callable(fn):
             raise InvalidValue("once needs a function that takes an idempotency key")
         async with self._locks[key]:
             while not (stored := await self._recorded("effect", key)):
-                if self._parking and not _enclosing.get():
-                    await self._park(*self._parking)
-                if self._stopping and not _enclosing.get():
-                    await self._park(None, "was handed back before an effect, as its worker is stopping")
+                await self._leave_if_due()
                 with self._working():
                     reads = self._unpinned()
                     start = await self._task.journals.start_effect(
@@ -132,13 +153,23 @@ class Journal:
         with suppress(NotFound):
             await self._task.journals.settle_tokens(self._by.step, key, check_tokens(actual, "actual"), final)
 
+    async def _leave_if_due(self) -> None:
+        if self._parking and not _enclosing.get():
+            await self._park(*self._parking)
+        if self._stopping and not _in_effect.get():
+            await self._park(None, "was handed back before an effect or a memo, as its worker is stopping")
+
     async def _recorded(self, kind: EntryKind, key: str) -> str | None:
+        return (await self._entries()).get((kind, key))
+
+    async def _entries(self) -> dict[tuple[str, str], str | None]:
         if self._values is None:
             entries = await self._task.journals.read(self._by.step)
             self._values = {name: entry.value for name, entry in entries.items()}
-        return self._values.get((kind, key))
+        return self._values
 
     async def _perform(self, key: str, fn: Callable[[str], Any], idempotency_key: str) -> Any:
+        outside = _in_effect.set(True)
         try:
             result = fn(idempotency_key)
             result = await result if inspect.isawaitable(result) else result
@@ -146,6 +177,8 @@ class Journal:
             if all(isinstance(cause, Retry | PermanentError) for cause in causes(error)):
                 await self._task.journals.finish_effect(self._by, key, None)
             raise
+        finally:
+            _in_effect.reset(outside)
         encoded = encode(result, f"the result of effect {key!r}")
         stored, reads = await self._task.values.store(encoded, self._by), self._unpinned()
         await self._task.journals.finish_effect(self._by, key, stored, reads)

@@ -5,13 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from decimal import MAX_PREC, Context, Decimal
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 from workmem_dist.errors import InvalidValue
 from workmem_dist.model.bulky import Chunks
 from workmem_dist.model.values import decode, encode, join_lists
 from workmem_dist.store.schema.requests import Write
 from workmem_dist.store.schema.rows import FactRow
+from workmem_dist.transaction.tape import Action
 
 # Takes a fact's JSON, or None if it is not set, to what it becomes.
 Change = Callable[[str | None], str | None]
@@ -29,6 +30,18 @@ def add_numbers(a: str, b: str) -> str:
     """The exact sum, as Redis will work it out."""
     total = format(Context(prec=MAX_PREC).add(Decimal(a), Decimal(b)), "f")
     return f"{total}.0" if "e" in a + b and "." not in total else total
+
+
+class Sighting(NamedTuple):
+    """The version and slot of each of a fact's rows that its commit may rest on."""
+
+    seen: tuple[int, int | None]
+    got: tuple[int, int | None] | None
+    guard: tuple[int, int | None] | None
+
+
+def _earlier(row: FactRow | None, other: tuple[int, int | None] | None) -> FactRow | None:
+    return row if not other or (row and row.version <= other[0]) else FactRow(version=other[0], slot=other[1])
 
 
 @dataclass
@@ -58,6 +71,15 @@ class StagedFact:
         if self.changes:  # What it was given holds only if the changes land on this version.
             self.guard = self.guard or row
 
+    def sighting(self) -> Sighting | None:
+        got, guard = (row and (row.version, row.slot) for row in (self.got, self.guard))
+        return self.seen and Sighting((self.seen.version, self.seen.slot), got, guard)
+
+    def restore(self, sighting: Sighting) -> None:
+        """An earlier attempt saw this, and its work is now part of this one."""
+        self.seen, self.got = _earlier(self.seen, sighting.seen), _earlier(self.got, sighting.got)
+        self.guard = _earlier(self.guard, sighting.guard)
+
     def rebase(self, row: FactRow, stored: str | None) -> None:
         if not self.assigned:
             for change in self.changes:
@@ -75,6 +97,16 @@ class StagedFact:
         self._apply(lambda old: self._added(op, old, amount))
         self.op = op
         self.amounts.append(amount)
+
+    def repeat(self, action: Action) -> None:
+        """An update's function is not at hand, so its result holds only for the version that is now read."""
+        if action.kind == "set":
+            self.assign(action.value, action.flag)
+        elif action.kind == "update":
+            self.update(lambda _: action.value)
+            self.guard = self.guard or self.base
+        else:
+            self.add(action.kind, action.value or "")
 
     def write(self, chunks: Chunks) -> Write | None:
         if self.assigned or self.updated:

@@ -1,8 +1,9 @@
 """One attempt at a step: what it has staged, and the report that ends it."""
 
 import asyncio
+import itertools
 import random
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import AsyncExitStack, suppress
 from functools import cached_property
 from typing import Any, NoReturn
@@ -22,7 +23,7 @@ from workmem_dist.errors import (
 from workmem_dist.model.bulky import Chunks, pack
 from workmem_dist.model.names import milliseconds
 from workmem_dist.model.plan import Step
-from workmem_dist.model.values import clean_text, encode
+from workmem_dist.model.values import clean_text, decode, encode
 from workmem_dist.runtime.services import Services
 from workmem_dist.store import commits
 from workmem_dist.store.advance import Grant
@@ -31,7 +32,9 @@ from workmem_dist.store.schema.rows import NoteRow, SpecRow, Wait
 from workmem_dist.store.task_io import lost
 from workmem_dist.transaction.facts import StagedFacts
 from workmem_dist.transaction.journal import Journal
+from workmem_dist.transaction.memos import Memos
 from workmem_dist.transaction.plan_edits import Additions
+from workmem_dist.transaction.tape import Action, Tape
 
 LONGEST_ERROR = 1000
 
@@ -52,6 +55,7 @@ class Transaction:
         self.constraints: dict[str, bool] = {}
         self.ended_by: str | None = None
         self.error: str | None = None
+        self.tape = Tape()
         self._services = services
         self._send = send
         self._parked = parked
@@ -60,7 +64,15 @@ class Transaction:
 
     @cached_property
     def journal(self) -> Journal:
-        return Journal(self.task, self.grant, self.facts, self._leave)
+        return Journal(self.task, self.grant, self.facts, self.tape, self._leave)
+
+    @cached_property
+    def memos(self) -> Memos:
+        return Memos(self.task, self.grant, self.facts, self.journal, self.tape, self._repeat)
+
+    @cached_property
+    def thread_numbers(self) -> Iterator[int]:
+        return itertools.count()
 
     async def load(self) -> None:
         """Fetches what was too bulky to come with the claim."""
@@ -76,6 +88,10 @@ class Transaction:
         self._additions = self._additions or Additions(self.task, self.grant.step, self.grant.is_redo)
         async with self._planning:
             await self._additions.add(steps, before)
+
+    async def all_constraints(self) -> list[str]:
+        """Those that a context would hold now."""
+        return [*await self.task.constraints.read(self.grant.serial) | self.constraints]
 
     async def note(self, note: NoteRow) -> int:
         reads = self.facts.read_set.not_pinned_by("note")
@@ -117,6 +133,8 @@ class Transaction:
             except InvalidValue as fault:  # Raising here would leave the step running, with no report.
                 report.error = _describe(f"{fault}, in {report.error}")
         self.error = report.error
+        if "memos" in vars(self):
+            await self.memos.drop_last_after(error)
         await self._end_with_reads(report)
 
     async def release(self) -> None:
@@ -127,6 +145,18 @@ class Transaction:
     @cached_property
     def _planning(self) -> asyncio.Lock:
         return asyncio.Lock()
+
+    async def _repeat(self, action: Action) -> None:
+        if action.kind == "constrain":
+            self.constraints[action.key] = action.flag
+        elif action.kind == "add_steps":
+            await self.add_steps(*decode(action.value or "", tuple[list[Step], list[str]]))
+        elif action.kind == "redo":
+            await self.send_back(action.key, decode(action.value or ""))
+        elif action.kind == "ask":
+            self.journal.count_question(action.key)
+        else:
+            self.facts[action.key].repeat(action)
 
     async def _leave(self, wait: Wait | None, why: str) -> NoReturn:
         report = self.grant.report("wait" if wait else "release")

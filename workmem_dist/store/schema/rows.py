@@ -13,7 +13,7 @@ DEFAULT_SCOPE = "default"
 _STEP = Step("")
 
 WaitKind = Literal["answer", "approval"]
-EntryKind = Literal["answer", "effect", "reservation"]
+EntryKind = Literal["answer", "effect", "memo", "reservation"]
 
 
 class TaskRow(Struct, omit_defaults=True):

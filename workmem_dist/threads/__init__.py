@@ -1,0 +1,1 @@
+"""Durable conversations in each provider's own form."""

@@ -1,0 +1,40 @@
+"""Anthropic's Messages."""
+
+from collections.abc import Sequence
+
+from workmem_dist.model.records import Call
+from workmem_dist.threads.forms import Json, Result, Said
+
+_COUNTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens", "output_tokens")
+
+
+class Messages:
+    def user(self, text: str) -> Json:
+        return {"role": "user", "content": [{"type": "text", "text": text}]}
+
+    def said(self, response: Json) -> Said:
+        blocks, usage = response["content"], response.get("usage")
+        return Said(
+            [{"role": "assistant", "content": blocks}] if blocks else [],
+            "".join(block["text"] for block in blocks if block["type"] == "text"),
+            [Call(block["id"], block["name"], block["input"]) for block in blocks if block["type"] == "tool_use"],
+            sum(usage.get(name) or 0 for name in _COUNTS) if usage else None,
+        )
+
+    def results(self, results: Sequence[Result]) -> list[Json]:
+        blocks = [
+            {"type": "tool_result", "tool_use_id": each.call.id, "content": each.text, "is_error": each.failed}
+            for each in results
+        ]
+        return [{"role": "user", "content": blocks}]
+
+    def tools(self, functions: Sequence[Json]) -> list[Json]:
+        return [
+            {"name": each["name"], "description": each["description"], "input_schema": each["parameters"]}
+            for each in functions
+        ]
+
+    def mark_for_cache(self, messages: list[Json]) -> None:
+        """The end of this request and of the one before, which leaves two of the four marks to the caller."""
+        for message in [message for message in messages if message["role"] == "user"][-2:]:
+            message["content"][-1]["cache_control"] = {"type": "ephemeral"}

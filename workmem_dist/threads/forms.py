@@ -1,0 +1,45 @@
+"""What a thread has to know of a provider's format."""
+
+import json
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
+
+from workmem_dist.model.records import Call
+
+Json = dict[str, Any]
+
+
+class Said(NamedTuple):
+    """`messages` go back to the provider unchanged. `tokens` is its own total, if it gave one."""
+
+    messages: list[Json]
+    text: str
+    calls: list[Call]
+    tokens: int | None
+
+
+class Result(NamedTuple):
+    call: Call
+    text: str
+    failed: bool
+
+
+class Form(Protocol):
+    def user(self, text: str) -> Json: ...
+
+    def said(self, response: Json) -> Said: ...
+
+    def results(self, results: Sequence[Result]) -> list[Json]: ...
+
+    def tools(self, functions: Sequence[Json]) -> list[Json]:
+        """Each function has a name, a description and parameters."""
+
+    def mark_for_cache(self, messages: list[Json]) -> None: ...
+
+
+def parsed(arguments: Any) -> Any:
+    """Arguments that are not JSON stay as they are, so that the model can be told."""
+    try:
+        return json.loads(arguments or "{}") if isinstance(arguments, str) else arguments or {}
+    except (ValueError, RecursionError):
+        return arguments

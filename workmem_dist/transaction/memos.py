@@ -1,0 +1,175 @@
+"""Costly work that later attempts get back without doing it again, with what it read and staged.
+
+What a memo read is pinned, so a correction of it begins a new round, which has no memos.
+"""
+
+import asyncio
+import hashlib
+import inspect
+from collections import Counter, defaultdict
+from collections.abc import Awaitable, Callable, Iterator
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from workmem_dist.errors import causes
+from workmem_dist.model.values import encode
+from workmem_dist.store.advance import Grant
+from workmem_dist.store.tasks import TaskStore
+from workmem_dist.transaction.facts import StagedFacts
+from workmem_dist.transaction.journal import Journal
+from workmem_dist.transaction.staged_fact import Sighting
+from workmem_dist.transaction.tape import Action, Tape
+
+
+class Memo(Struct, omit_defaults=True):
+    """`sightings`, `given` and `existing` have only what no earlier memo of the step has."""
+
+    result: msgspec.Raw
+    actions: list[Action] = []
+    sightings: dict[str, Sighting] = {}
+    given: dict[str, str] = {}  # A digest of what each `get` outside memos returned.
+    existing: list[str] | None = None
+
+
+Repeat = Callable[[Action], Awaitable[None]]
+
+
+class Memos:
+    def __init__(
+        self, task: TaskStore, grant: Grant, facts: StagedFacts, journal: Journal, tape: Tape, repeat: Repeat
+    ) -> None:
+        self._task, self._by, self._facts = task, grant.credentials, facts
+        self._journal, self._tape, self._repeat = journal, tape, repeat
+        self._stored: dict[str, Memo] | None = None  # Of earlier attempts, in order, until they are restored.
+        self._restored: dict[str, Memo] = {}
+        self._results: dict[str, str] = {}  # Of those that this attempt has used, in order.
+        self._order: list[str] = []  # All that are in the journal.
+        self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._changing = asyncio.Lock()
+        self._gets: Counter[str] = Counter()
+        self._given: dict[str, str] = {}
+        self._unchecked: list[str] = []
+        self._expected: dict[str, tuple[str, str]] = {}  # By `get`: its digest, and the first memo that follows it.
+        self._on_record: set[object] = set()
+        self._errors: list[BaseException] = []
+
+    def note_get(self, key: str, json: str | None) -> None:
+        """A memo's function may have used this value, so the memo holds only while `get` gives the same."""
+        if not self._tape.is_recording:
+            self._gets[key] += 1
+            name = f"{self._gets[key]} {key}"
+            self._given[name] = hashlib.blake2b((json or "").encode(), digest_size=8).hexdigest()
+            self._unchecked.append(name)
+
+    async def result(self, key: str, fn: Callable[[], Any], what: str) -> str:
+        """The JSON of what `fn` gives, now or in an earlier attempt."""
+        async with self._locks[key]:
+            if key not in self._results:
+                async with self._changing:
+                    replayed = await self._replay(key)
+                self._results[key] = replayed or await self._run(key, fn, what)
+        return self._results[key]
+
+    async def drop_last_after(self, error: BaseException | str) -> None:
+        """Unless a memo's own function failed: a retry would replay into the same error."""
+        inside = isinstance(error, BaseException) and any(
+            each is known for each in _chain(error) for known in self._errors
+        )
+        if not inside and (used := [key for key in self._order if key in self._results]):
+            await self._drop_from(used[-1])
+
+    async def _run(self, key: str, fn: Callable[[], Any], what: str) -> str:
+        async with self._journal.memo_under_way():
+            with self._tape.recording() as actions:
+                try:
+                    result = fn()
+                    encoded = encode(await result if inspect.isawaitable(result) else result, what)
+                except Exception as error:
+                    self._errors.append(error)
+                    raise
+            async with self._changing:
+                await self._record(key, Memo(msgspec.Raw(encoded), actions))
+        return encoded
+
+    async def _record(self, key: str, memo: Memo) -> None:
+        facts = self._facts
+        memo.sightings = dict(pair for pair in facts.sightings() if pair not in self._on_record)
+        memo.given = dict(pair for pair in self._given.items() if pair not in self._on_record)
+        memo.existing = None if "existing" in self._on_record else facts.existing
+        reads = facts.read_set.not_pinned_by("note")
+        stored = await self._task.values.store(msgspec.json.encode(memo).decode(), self._by)
+        await self._task.journals.record_memo(self._by, key, stored, reads)
+        facts.read_set.pin("note", reads)
+        self._order.append(key)
+        self._put_on_record(memo)
+
+    def _put_on_record(self, memo: Memo) -> None:
+        self._on_record.update(memo.sightings.items(), memo.given.items(), ["existing"] * (memo.existing is not None))
+
+    async def _replay(self, key: str) -> str | None:
+        stored = await self._load()
+        while self._unchecked:
+            name = self._unchecked.pop()
+            digest, first = self._expected.get(name, (self._given[name], ""))
+            if digest != self._given[name]:
+                await self._drop_from(first)
+        if not (memo := stored.get(key) or self._restored.get(key)):
+            return None
+        if not await self._facts.holds_for(memo.actions):
+            await self._drop_from(key)
+            return None
+        # What it rests on may be on record with an earlier memo, which this attempt need not ask for.
+        while key in stored:
+            first = next(iter(stored))
+            self._restored[first] = earlier = stored.pop(first)
+            self._facts.restore(earlier.sightings, earlier.existing)
+            self._put_on_record(earlier)
+        for action in memo.actions:
+            await self._repeat(action)
+            self._tape.add(action)
+        return bytes(memo.result).decode()
+
+    async def _load(self) -> dict[str, Memo]:
+        if self._stored is not None:
+            return self._stored
+        found = {}
+        for key, stored in (await self._journal.memos()).items():
+            found[key] = msgspec.json.decode(await self._task.values.unpack(stored), type=Memo)
+        stale = await self._first_that_lost_a_race(found) if found else None
+        for key, memo in reversed(found.items()):
+            self._expected |= {name: (digest, key) for name, digest in memo.given.items()}
+        self._stored, self._order = found, [*found]
+        if stale:
+            await self._drop_from(stale)
+        return found
+
+    async def _first_that_lost_a_race(self, memos: dict[str, Memo]) -> str | None:
+        step = await self._task.steps.one(self._by.step)
+        if not (fact := step and step.contested):
+            return None
+        version = await self._facts.version_of(fact)
+        seen = ((key, memo.sightings.get(fact)) for key, memo in memos.items())
+        return next((key for key, sighting in seen if sighting and sighting.seen[0] != version), None)
+
+    async def _drop_from(self, first: str) -> None:
+        if first not in self._order:
+            return
+        place = self._order.index(first)
+        await self._task.journals.drop_memos(self._by, dropped := self._order[place:])
+        del self._order[place:]
+        self._on_record.clear()  # Some of it went with them.
+        for key in dropped:
+            (self._stored or {}).pop(key, None)
+            self._restored.pop(key, None)
+
+
+def _chain(error: BaseException) -> Iterator[BaseException]:
+    """The error, and those that it wraps or was raised in answer to."""
+    met, waiting = set(), [error]
+    while waiting:
+        if id(each := waiting.pop()) not in met:
+            met.add(id(each))
+            yield each
+            waiting += filter(None, [*causes(each), each.__cause__, each.__context__])
