@@ -56,7 +56,7 @@ class Said(Struct, frozen=True):
     whole: bool = True
 
 
-T = TypeVar("T", Line, Said)
+T = TypeVar("T", Note, Said)
 
 
 class Neighbour(Struct, frozen=True):
@@ -106,10 +106,10 @@ class Material(Struct, frozen=True, kw_only=True):
             too_long = value.json and len(value.json) > longest
             return Value(value.name, value.ref, None, as_text(value.json or "")[:longest]) if too_long else value
 
-        def clip_line(line: T) -> T:
+        def clip_line(line: Line) -> Line:
             return line if len(line.text) <= longest else replace(line, text=line.text[:longest], whole=False)
 
-        def clip_note(note: Note) -> Note:
+        def clip_note(note: T) -> T:
             # A log's verdict, and what a person asks about a pasted text, stand at one of its ends.
             ends = f"{note.text[: longest // 2]}\n…\n{note.text[-longest // 2 :]}" if len(note.text) > longest else ""
             return replace(note, text=ends, whole=False) if ends else note
@@ -119,7 +119,7 @@ class Material(Struct, frozen=True, kw_only=True):
             feedback=[*map(clip_line, self.feedback)],
             answers=[*map(clip_line, self.answers)],
             recalled=[*map(clip_line, self.recalled)],
-            conversation=[*map(clip_line, self.conversation)],
+            conversation=[*map(clip_note, self.conversation)],
             shared=[*map(clip_line, self.shared)],
             earlier=[*map(clip_line, self.earlier)],
             input=self.input and clip(self.input),

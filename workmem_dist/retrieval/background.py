@@ -1,7 +1,6 @@
 """What a task's contexts draw from beyond the task: its session's turns, and long-term records."""
 
 import logging
-from collections.abc import Iterable
 
 import anyio
 
@@ -42,7 +41,7 @@ class Conversation(Shelf):
 
 
 class Background:
-    """A query's records are recalled once for each of these, so a claim's contexts keep their prefix."""
+    """A query's records stay the same for each of these, so that contexts keep their prefix, until one is gone."""
 
     def __init__(self, services: Services) -> None:
         self._services = services
@@ -65,18 +64,23 @@ class Background:
         limit = min(max(budget // TOKENS_A_RECORD, FEWEST_RECORDS), MOST_RECORDS)
         if [UNAVAILABLE] in self._recalled.values():
             return [UNAVAILABLE]
-        if (lines := self._recalled.pop((query, limit), None)) is None:
-            lines = await self._recall(state, query, limit)
+        if (lines := self._recalled.pop((query, limit), None)) != []:
+            current = await self._recall(state, query, limit)
+            lines = lines if lines and (current == [UNAVAILABLE] or set(lines) <= set(current)) else current
         self._recalled = dict([*self._recalled.items()][-QUERIES_KEPT:]) | {(query, limit): lines}
         return lines
 
     async def record(self, state: TaskRow, key: str) -> str | None:
-        def text_among(lines: Iterable[Line]) -> str | None:
-            return next((line.text for line in lines if line.ref == f"recalled:{key}"), None)
-
-        if (text := text_among(line for lines in self._recalled.values() for line in lines)) is not None:
-            return text
-        return text_among(map(_line, await self._services.long_term.search(key, state.scopes, MOST_RECORDS)))
+        """Each value of the key, with its date if there are several."""
+        # A key need not have a word to be found by, so the query that gave it is asked again.
+        asked = [query for (query, _), lines in self._recalled.items() if f"recalled:{key}" in (x.ref for x in lines)]
+        lines: dict[Line, None] = {}
+        for query in dict.fromkeys([key, *asked]):
+            records = await self._services.long_term.search(query, state.scopes, MOST_RECORDS, strict=query != key)
+            lines |= {_line(record): None for record in records if record.key == key}
+        if len(lines) > 1:
+            return "\n".join(f"{line.label}: {line.text}" for line in lines)
+        return next((line.text for line in lines), None)
 
     async def _recall(self, state: TaskRow, query: str, limit: int) -> list[Line]:
         try:

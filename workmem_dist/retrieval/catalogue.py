@@ -77,10 +77,12 @@ class Notes(TaskShelf):
     def __init__(self) -> None:
         super().__init__()
         self.owners: dict[str, str | None] = {}  # by ref, the step whose contexts alone may show the note
+        self.shared: dict[str, None] = {}  # refs, oldest first
+        self._last_of_key: dict[tuple[str | None, str], str] = {}
         self._count = 0
 
     async def _load_all(self, task: TaskStore) -> None:
-        self._count, self.owners = 0, {}
+        self._count, self.owners, self.shared, self._last_of_key = 0, {}, {}, {}
         await self._load_changed(task, ())
 
     async def _load_changed(self, task: TaskStore, events: Sequence[Event]) -> None:
@@ -90,8 +92,15 @@ class Notes(TaskShelf):
                 await self._put_stored(task, f"note:{number}", note.text, thread)
                 if note.args:
                     await self._put_stored(task, f"args:{number}", note.args)
-                if note.kind != "feedback" and note.key is None:  # Only the last of a key counts.
+                if note.key is not None:  # Only the last of a key counts.
+                    replaced = self._last_of_key.get((note.step, note.key), "")
+                    self.owners.pop(replaced, None)
+                    self.shared.pop(replaced, None)
+                    self._last_of_key[note.step, note.key] = f"note:{number}"
+                if note.kind != "feedback" and (note.key is None or note.shared):
                     self.owners[f"note:{number}"] = None if note.shared else note.step
+                if note.shared:
+                    self.shared[f"note:{number}"] = None
                 self._count = number
 
 

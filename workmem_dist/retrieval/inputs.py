@@ -17,6 +17,7 @@ from workmem_dist.retrieval.catalogue import HUGE_CHARACTERS, Catalogue
 from workmem_dist.retrieval.relevant import Relevant
 from workmem_dist.retrieval.viewer import StepOutcome, Viewer
 from workmem_dist.store.context_reads import Fetched, NoteCache, Survey
+from workmem_dist.store.namespace import PAGE, pages
 from workmem_dist.store.schema.rows import FactRow, NoteRow
 
 MOST_INPUTS = 200
@@ -159,11 +160,22 @@ class Gathering:
         )
 
     async def _some_inputs(self, parents: Sequence[str], ranked: Sequence[str]) -> dict[str, StepOutcome]:
-        """The relevant ones and then the first, in their own order."""
+        """The first failures, the relevant ones and then the first of all, in their own order."""
         known = set(parents)
-        wanted = [name for name in ranked if name in known] + [name for name in parents if name in self._named]
+        wanted = await self._first_failures(parents)
+        wanted += [name for name in ranked if name in known] + [name for name in parents if name in self._named]
         chosen = set(list(dict.fromkeys([*wanted, *parents]))[:MOST_INPUTS])
         return await self._viewer.outcomes_of([name for name in parents if name in chosen])
+
+    async def _first_failures(self, parents: Sequence[str]) -> list[str]:
+        failed: list[str] = []
+        if any(self._state.counts.get(status) for status in ("failed", "skipped", "cancelled")):
+            for page in pages(parents, PAGE):
+                rows = await self._task.steps.get(page)
+                failed += [name for name in page if name in rows and rows[name].status != "succeeded"]
+                if len(failed) >= FAILURES_FIRST:
+                    break
+        return failed[:FAILURES_FIRST]
 
     async def _related(self, names: Sequence[str]) -> dict[str, StepOutcome]:
         viewer = self._viewer
@@ -191,16 +203,14 @@ class Gathering:
         numbers = await relevant.notes(self._catalogue, survey, found.notes)
         rows = {number: found.notes[number] for number in numbers if number in found.notes}
         rows |= await self._task.notes.get(number for number in numbers if number not in rows)
-        shared, earlier, keys = list[Line](), list[Line](), set()
+        shared, earlier = list[Line](), list[Line]()
         for number, row in sorted((await self._viewer.notes(rows, found.steps)).items(), reverse=True):
-            if row.key is None or (row.step, row.key) not in keys:
-                keys.add((row.step, row.key))
-                note = await self._note(number, row)
-                if row.step in (None, self._viewer.step_id):
-                    call = f" {note.name}({glimpse(note.args or '', 200)})" if note.name and note.kind == "tool" else ""
-                    earlier.append(Line(note.kind + call, note.ref, note.text, note.whole))
-                else:
-                    shared.append(Line(f"from {row.step}", note.ref, note.text, note.whole))
+            note = await self._note(number, row)
+            call = f" {note.name}({glimpse(note.args or '', 200)})" if note.name and note.kind == "tool" else ""
+            if row.step in (None, self._viewer.step_id):
+                earlier.append(Line(note.kind + call, note.ref, note.text, note.whole))
+            else:
+                shared.append(Line(f"from {row.step}{call and ',' + call}", note.ref, note.text, note.whole))
         return shared[::-1], earlier[::-1]
 
     async def _answers(self) -> list[Line]:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from itertools import islice
 
 from workmem_dist.context.history import STRIDE
 from workmem_dist.context.material import Line, Note, Said
@@ -94,11 +95,15 @@ class Relevant:
 
     async def notes(self, catalogue: Catalogue, survey: Survey, fetched: Mapping[int, NoteRow]) -> list[int]:
         """The numbers of other steps' shared notes, and of own ones that the notes section might not keep."""
-        shared = [number for number in survey.shared if number not in fetched]
-        found = {f"note:{number}": LATEST * FADING**age for age, number in enumerate(reversed(shared))}
+        others_shared = any(number not in fetched for number in survey.shared)
         is_talk = self._is_long_talk()
-        if self._queries and (shared or is_talk or survey.note_count > len(fetched)):
-            shelf, owners = await catalogue.shelf(Notes), (None, self._viewer.step_id)
+        if not (others_shared or (self._queries and (is_talk or survey.note_count > len(fetched)))):
+            return []
+        shelf, owners = await catalogue.shelf(Notes), (None, self._viewer.step_id)
+        # The index has all shared notes: the latest few may all be of one key.
+        latest = (ref for ref in reversed(shelf.shared) if int(ref.partition(":")[2]) not in fetched)
+        found = {ref: LATEST * FADING**age for age, ref in enumerate(islice(latest, RECENT))}
+        if self._queries:
             # The notes section passes over some of the oldest that were fetched, if there are older ones still.
             in_view = list(fetched)[STRIDE if survey.note_count > len(fetched) else 0 :]
             staying = {note.ref for note in self._latest_turn()} if is_talk else {f"note:{n}" for n in in_view}
