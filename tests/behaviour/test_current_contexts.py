@@ -60,3 +60,37 @@ async def test_a_question_after_a_long_paste_in_a_session_is_shown(memory):
     await memory.session("chat").add("user", f"{paste} Who keeps the lighthouse?")
     task = await memory.create_task("Help", session="chat")
     assert "Who keeps the lighthouse?" in (await task.context(300)).text
+
+
+async def test_a_task_s_context_drops_a_shared_note_that_a_correction_withdrew(memory):
+    task = await memory.create_task("Work", [Step("a")], facts={"port": 8123}, keep_open=True)
+    claim = await claimed(memory)
+    await claim.note(f"the server is on {await claim.get('port')}", shared=True)
+    await claim.complete()
+    assert "is on 8123" in (await task.context(500)).text
+    await task.correct("port", 9000)
+    assert "8123" not in (await task.context(500)).text
+
+
+async def test_equal_matches_give_the_same_context_in_whatever_order_a_process_met_them(memory, url, namespace):
+    task = await memory.create_task("Sum", [Step(f"s{n}") for n in range(30)], id="ties", keep_open=True)
+    claims = [await claimed(memory) for _ in range(30)]
+    for claim in claims:
+        await claim.complete(f"Parcel {claim.step.id} left the depot")
+    await task.search("parcel")
+    for claim in claims[:10]:
+        await task.redo(claim.step.id)
+        await (await claimed(memory)).complete(f"Parcel {claim.step.id} left that depot")
+    async with connect(url, namespace=namespace) as other:
+        here, there = [await view.context(400, query="parcel depot") for view in (task, other.task("ties"))]
+    assert here.text == there.text and "Parcel" in here.text
+
+
+async def test_a_session_that_is_read_again_keeps_its_turns_in_order(memory):
+    chat = memory.session("chat", turns=30)
+    task = await memory.create_task("Help", session="chat")
+    for first, last in [(0, 10), (10, 35)]:
+        for number in range(first, last):
+            await chat.add("user", f"walrus {number}")
+        text = (await task.context(2000, query="walrus")).text
+    assert [line.split()[-1] for line in text.splitlines() if "walrus" in line] == list(map(str, range(5, 35)))

@@ -53,7 +53,9 @@ class Shelf(Sized):
         blocks = self.held[ref] = []
         for start, end in spans(text, BLOCK_CHARACTERS):
             blocks.append((ref, start, end))
-            self._index.add(blocks[-1], wording(text, start, end, name), thread=thread, at=at)
+            self._index.add(
+                blocks[-1], wording(text, start, end, name), thread=thread, at=at, order=(len(ref), ref, start)
+            )
             self.size += end - start + _OVERHEAD
             if time.monotonic() > self._slice_ends:
                 await anyio.lowlevel.checkpoint()

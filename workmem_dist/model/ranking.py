@@ -33,6 +33,7 @@ class _Entry:
     id: Hashable
     document: Document
     thread: Hashable | None
+    order: tuple[int, str, int]
     before: int = 0
     after: int = 0
 
@@ -59,10 +60,12 @@ class Index:
         thread: Hashable | None = None,
         speaker: str | None = None,
         at: datetime | None = None,
+        order: tuple[int, str, int] | None = None,
     ) -> None:
         """Documents added in order under one `thread` are neighbouring turns.
 
         Adding an id again replaces its document, which keeps its place if the thread is the same.
+        `order` breaks ties in place of the order of adding, which may differ between processes.
         """
         terms = text_terms(text)
         if speaker:
@@ -77,7 +80,7 @@ class Index:
         else:
             self.remove(id)
             number = self._numbers[id] = next(self._counter)
-            entry = self._entries[number] = _Entry(id, document, thread)
+            entry = self._entries[number] = _Entry(id, document, thread, order or (number, "", 0))
             if thread is not None:
                 entry.before, self._last[thread] = self._last.get(thread, 0), number
                 if entry.before:
@@ -117,7 +120,7 @@ class Index:
         read = set(around).union(*(near.values() for near in around.values()))
         scored = scorer.scores({number: self._entries[number].document for number in read}, around)
         kept = (one for one in scored if (one.strong if strict else one.score))
-        best = heapq.nlargest(limit, kept, key=lambda one: (one.score, one.number))
+        best = heapq.nlargest(limit, kept, key=lambda one: (one.score, self._entries[one.number].order))
         return [Match(self._entries[one.number].id, one.score, one.coverage) for one in best]
 
     def _shortlist(self, scorer: Scorer, size: int) -> list[int]:
@@ -130,12 +133,13 @@ class Index:
             budget -= len(postings)
             for number in islice(reversed(postings), _POSTINGS_BUDGET + size):
                 scores[number] = scores.get(number, 0) + rarity
-        leaders = sorted(scores, key=scores.__getitem__, reverse=True)[: size + _LEADERS]
+        leaders = sorted(scores, key=lambda number: self._entries[number].order, reverse=True)
+        leaders = sorted(leaders, key=scores.__getitem__, reverse=True)[: size + _LEADERS]
 
-        def alone(number: int) -> tuple[float, int]:
-            times, length, *_ = self._entries[number].document
+        def alone(number: int) -> tuple[float, tuple[int, str, int]]:
+            (times, length, *_), order = self._entries[number].document, self._entries[number].order
             held = (term for term in scorer.rarity if term in times)
-            return sum(scorer.rarity[term] * scorer.strength(times[term], length) for term in held), number
+            return sum(scorer.rarity[term] * scorer.strength(times[term], length) for term in held), order
 
         return heapq.nlargest(size, leaders, key=alone)
 

@@ -1,6 +1,7 @@
 """What a task's contexts draw from beyond the task: its session's turns, and long-term records."""
 
 import logging
+from itertools import takewhile
 
 import anyio
 
@@ -32,11 +33,15 @@ class Conversation(Shelf):
         async with self.lock:
             news = await session.since(self._mark, scopes)
             self._mark = None
-            for number in [number for number in self.turns if news.is_everything or number < news.first]:
-                self.remove(self.turns.pop(number).ref)
-            for number, turn in news.turns.items():
-                said = self.turns[number] = Said(turn.role, f"turn:{number}", turn.text, f"{turn.at:%Y-%m-%d}")
-                await self.put(said.ref, turn.text, thread="", at=turn.at)
+            turns = {n: Said(t.role, f"turn:{n}", t.text, f"{t.at:%Y-%m-%d}") for n, t in news.turns.items()}
+            # Turns are indexed in order, so only those before the first change can stay.
+            same = set(takewhile(lambda number: self.turns.get(number) == turns[number], turns))
+            for number in list(self.turns):
+                if number not in same if news.is_everything else number < news.first:
+                    self.remove(self.turns.pop(number).ref)
+            for number, said in turns.items():
+                self.turns[number] = said
+                await self.put(said.ref, said.text, thread="", at=news.turns[number].at)
             self._mark = news.mark
 
 

@@ -203,6 +203,9 @@ class Gathering:
         numbers = await relevant.notes(self._catalogue, survey, found.notes)
         rows = {number: found.notes[number] for number in numbers if number in found.notes}
         rows |= await self._task.notes.get(number for number in numbers if number not in rows)
+        if not self._viewer.is_step:  # An operator may read what a correction withdrew, but a context is for a model.
+            authors = await self._task.steps.get({row.step for row in rows.values() if row.step})
+            rows = {n: row for n, row in rows.items() if not row.step or n > authors[row.step].notes_from}
         shared, earlier = list[Line](), list[Line]()
         for number, row in sorted((await self._viewer.notes(rows, found.steps)).items(), reverse=True):
             note = await self._note(number, row)
