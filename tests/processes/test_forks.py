@@ -76,8 +76,10 @@ def run(program, *arguments):
 
 
 @pytest.mark.parametrize("program", [SYNC, ASYNC], ids=["sync", "async"])
-@pytest.mark.parametrize("long_term", ["redis", "sqlite:///records.db", "postgres"])
-def test_children_use_their_parents_memory_at_once(request, url, namespace, program, long_term):
+@pytest.mark.parametrize("long_term", ["redis", "sqlite", "postgres"])
+def test_children_use_their_parents_memory_at_once(request, url, namespace, tmp_path, program, long_term):
+    if long_term == "sqlite":
+        long_term = f"sqlite://{tmp_path}/records.db"
     run(program, url, namespace, shared_postgres_url(request.config) if long_term == "postgres" else long_term)
 
 

@@ -19,6 +19,7 @@ from workmem_dist.longterm.importing import import_records
 from workmem_dist.longterm.protocol import LongTermSetting
 from workmem_dist.model.names import (
     check_count,
+    check_date,
     check_name,
     check_names,
     check_text,
@@ -164,10 +165,9 @@ class Memory:
 
     async def remember(self, key: str, value: Any, *, scope: str | None = None, at: datetime | None = None) -> None:
         """Stores a standing fact or procedure, dated `at` or now. A new value is a new record; the same adds none."""
-        if at is not None and (not isinstance(at, datetime) or at.utcoffset() is None):
-            raise InvalidValue("at must be a datetime with a time zone")
+        at = datetime.now(UTC) if at is None else check_date(at)
         stored = decode(encode(value, f"record {key!r}"))
-        record = Record(check_name(key, "key"), stored, _one_scope(scope), None, at or datetime.now(UTC))
+        record = Record(check_name(key, "key"), stored, _one_scope(scope), None, at)
         await (await self._services.writable_store()).add({secrets.token_hex(16): record})
 
     async def forget(self, *, scope: str | None, key: str | None = None) -> int:

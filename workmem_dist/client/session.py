@@ -4,7 +4,7 @@ import secrets
 from datetime import datetime
 
 from workmem_dist.errors import InvalidValue
-from workmem_dist.model.names import check_text
+from workmem_dist.model.names import check_date, check_text
 from workmem_dist.model.records import Turn
 from workmem_dist.store.sessions import LONGEST_TURN, SessionStore
 
@@ -25,9 +25,7 @@ class Session:
             raise InvalidValue(f"role must be one of {', '.join(ROLES)}, not {role!r:.60}")
         if len(text := check_text(text, "text")) > LONGEST_TURN:
             raise InvalidValue(f"the text is longer than the limit of {LONGEST_TURN:,} characters a turn")
-        if at is not None and not (isinstance(at, datetime) and at.utcoffset() is not None and 1 < at.year < 9999):
-            raise InvalidValue(f"at must be a datetime with a time zone, in the years 2 to 9998, not {at!r:.80}")
-        said_at = None if at is None else round(at.timestamp() * 1000)
+        said_at = None if at is None else round(check_date(at).timestamp() * 1000)
         await self._store.add_once(secrets.token_hex(8), role, text, said_at)
 
     async def history(self) -> list[Turn]:

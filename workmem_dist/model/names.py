@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterable
+from datetime import datetime
 from typing import Any
 
 from workmem_dist.errors import InvalidValue
@@ -68,3 +69,9 @@ def check_names(names: Any, what: str) -> list[str]:
 
 def check_tokens(tokens: Any, what: str) -> int:
     return check_count(tokens, what, 0, MAX_TOKENS)
+
+
+def check_date(at: datetime) -> datetime:
+    if not (isinstance(at, datetime) and at.utcoffset() is not None and 1 < at.year < 9999):
+        raise InvalidValue(f"at must be a datetime with a time zone, in the years 2 to 9998, not {at!r:.80}")
+    return at

@@ -2,6 +2,7 @@
 
 import json
 import re
+import string
 from collections.abc import Iterator
 
 from workmem_dist.errors import InvalidPlan
@@ -23,6 +24,7 @@ _OTHER_PLAN = re.compile(
     r"""\b(?:steps|tasks)["']?[ \t]*+:\s*+\[\s*+\{|\[\s*+\{[^{}]*?\bid["']?[ \t]*+:|^(?:[ \t]*+- ++\{?|[ \t]++)id:""",
     re.MULTILINE | re.IGNORECASE,
 )
+_FENCE_OR_SPACE = "`~" + string.whitespace
 _CUT_OFF = re.compile(r"""(?:\{\s*+(?:["'][^{}]*+)?|\[|:[\s*]*+)\Z""")
 
 
@@ -66,7 +68,9 @@ def _check_is_final(text: str, start: int, end: int | None) -> None:
 def _is_cut_off(words: str) -> bool:
     """Whether they announce or begin something, perhaps the final plan, that never comes. A stray fence does not."""
     unclosed = (words[fence.start() :] for fence, end in _fenced(words) if end is None)
-    return any(block.strip("`~ \t\n") for block in unclosed) or bool(_CUT_OFF.search(words.rstrip("`~ \t\n")))
+    return any(block.strip(_FENCE_OR_SPACE) for block in unclosed) or bool(
+        _CUT_OFF.search(words.rstrip(_FENCE_OR_SPACE))
+    )
 
 
 def _fenced(text: str) -> Iterator[tuple[re.Match[str], int | None]]:
