@@ -139,3 +139,16 @@ async def test_declining_a_redo_gives_back_the_writes_that_were_set_aside(memory
     assert (outcome.results["mail"], outcome.facts) == ("told", {"mailed": overwritten or "sent"})
     await task.redo("work")
     assert await (await claimed(memory)).get("mailed") == overwritten
+
+
+async def test_a_step_that_was_skipped_and_has_acted_since_is_not_skipped_again_unasked(memory):
+    task = await memory.create_task("Sell", [Step("ship"), Step("refund", after="ship", when="failed")])
+    await (await claimed(memory)).complete()
+    await task.redo("ship")
+    await (await claimed(memory)).fail(PermanentError("lost"))
+    refund = await claimed(memory)
+    await refund.once("refund", lambda _: "paid back")
+    await task.redo("ship")
+    await refund.release()
+    await (await claimed(memory)).complete()
+    assert (await statuses(task))["refund"] == "waiting"

@@ -9,9 +9,9 @@ function Approvals.ask_to_redo(task, id, step)
   ask(task, id, step, 'redone', 'to run it with its receipts kept, again to run it and repeat its effects')
 end
 
--- Skips a blocked step, or if it has acted and was not skipped before, asks first.
+-- Skips a blocked step, or if it has acted and may have run since it was last skipped, asks first.
 function Approvals.skip(task, id, step, reason, why)
-  if step.effects and not (step.standing and step.standing.status == 'skipped') then
+  if step.effects and (step.redoing or not (step.standing and step.standing.status == 'skipped')) then
     ask(task, id, step, 'skipped (' .. why .. ')', 'to skip it, which undoes nothing')
     step.wait.skip_for, step.wait.why = reason, why
     return
