@@ -1,7 +1,7 @@
 """What a task's contexts draw from beyond the task: its session's turns, and long-term records."""
 
 import logging
-from collections.abc import Iterable
+from itertools import takewhile
 
 import anyio
 
@@ -33,16 +33,20 @@ class Conversation(Shelf):
         async with self.lock:
             news = await session.since(self._mark, scopes)
             self._mark = None
-            for number in [number for number in self.turns if news.is_everything or number < news.first]:
-                self.remove(self.turns.pop(number).ref)
-            for number, turn in news.turns.items():
-                said = self.turns[number] = Said(turn.role, f"turn:{number}", turn.text, f"{turn.at:%Y-%m-%d}")
-                await self.put(said.ref, turn.text, thread="", at=turn.at)
+            turns = {n: Said(t.role, f"turn:{n}", t.text, f"{t.at:%Y-%m-%d}") for n, t in news.turns.items()}
+            # Turns are indexed in order, so only those before the first change can stay.
+            same = set(takewhile(lambda number: self.turns.get(number) == turns[number], turns))
+            for number in list(self.turns):
+                if number not in same if news.is_everything else number < news.first:
+                    self.remove(self.turns.pop(number).ref)
+            for number, said in turns.items():
+                self.turns[number] = said
+                await self.put(said.ref, said.text, thread="", at=news.turns[number].at)
             self._mark = news.mark
 
 
 class Background:
-    """A query's records are recalled once for each of these, so a claim's contexts keep their prefix."""
+    """A query's records stay the same for each of these, so that contexts keep their prefix, until one is gone."""
 
     def __init__(self, services: Services) -> None:
         self._services = services
@@ -65,18 +69,23 @@ class Background:
         limit = min(max(budget // TOKENS_A_RECORD, FEWEST_RECORDS), MOST_RECORDS)
         if [UNAVAILABLE] in self._recalled.values():
             return [UNAVAILABLE]
-        if (lines := self._recalled.pop((query, limit), None)) is None:
-            lines = await self._recall(state, query, limit)
+        if (lines := self._recalled.pop((query, limit), None)) != []:
+            current = await self._recall(state, query, limit)
+            lines = lines if lines and (current == [UNAVAILABLE] or set(lines) <= set(current)) else current
         self._recalled = dict([*self._recalled.items()][-QUERIES_KEPT:]) | {(query, limit): lines}
         return lines
 
     async def record(self, state: TaskRow, key: str) -> str | None:
-        def text_among(lines: Iterable[Line]) -> str | None:
-            return next((line.text for line in lines if line.ref == f"recalled:{key}"), None)
-
-        if (text := text_among(line for lines in self._recalled.values() for line in lines)) is not None:
-            return text
-        return text_among(map(_line, await self._services.long_term.search(key, state.scopes, MOST_RECORDS)))
+        """Each value of the key, with its date if there are several."""
+        # A key need not have a word to be found by, so the query that gave it is asked again.
+        asked = [query for (query, _), lines in self._recalled.items() if f"recalled:{key}" in (x.ref for x in lines)]
+        lines: dict[Line, None] = {}
+        for query in dict.fromkeys([key, *asked]):
+            records = await self._services.long_term.search(query, state.scopes, MOST_RECORDS, strict=query != key)
+            lines |= {_line(record): None for record in records if record.key == key}
+        if len(lines) > 1:
+            return "\n".join(f"{line.label}: {line.text}" for line in lines)
+        return next((line.text for line in lines), None)
 
     async def _recall(self, state: TaskRow, query: str, limit: int) -> list[Line]:
         try:
