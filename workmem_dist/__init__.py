@@ -24,6 +24,7 @@ from workmem_dist.errors import (
 )
 from workmem_dist.model.plan import Step
 from workmem_dist.model.records import (
+    Call,
     Context,
     Correction,
     Event,
@@ -33,6 +34,7 @@ from workmem_dist.model.records import (
     Outcome,
     Page,
     Record,
+    Reply,
     SeenContext,
     Snapshot,
     StepState,
@@ -41,9 +43,11 @@ from workmem_dist.model.records import (
 )
 from workmem_dist.plans.parsing import parse_plan, plan_schema
 from workmem_dist.runtime.log_context import log_context
+from workmem_dist.threads.thread import Thread
 
 __all__ = [
     "BudgetTooSmall",
+    "Call",
     "Claim",
     "Conflict",
     "Context",
@@ -64,6 +68,7 @@ __all__ = [
     "Page",
     "PermanentError",
     "Record",
+    "Reply",
     "Retry",
     "SeenContext",
     "Session",
@@ -73,6 +78,7 @@ __all__ = [
     "Task",
     "TaskFailed",
     "TaskSummary",
+    "Thread",
     "Turn",
     "Unavailable",
     "WorkmemError",

@@ -183,6 +183,18 @@ async def tokens_are_spent(memory):
     assert await announced(task, "spend.reserved", "spend.settled", "task.paused") == [1, 1, 1]
 
 
+@loses("record_memo")
+async def memos_are_recorded_and_dropped(memory):
+    await memory.create_task("Think", [Step("think")])
+    calls = []
+    for _ in range(2):
+        claim = await claimed(memory)
+        for key in "ab":
+            assert await claim.memo(key, lambda key=key: calls.append(key) or key) == key
+        await claim.fail(Retry(0))
+    assert calls == ["a", "b", "b"]
+
+
 @loses("start_effect", "finish_effect", "resolve_effect")
 async def effects_happen_are_withdrawn_and_are_resolved(memory):
     task, claim = await started(memory)

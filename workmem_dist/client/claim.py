@@ -101,8 +101,9 @@ class Claim(View):
 
     async def add_steps(self, steps: Iterable[Step], *, before: Iterable[str] = ()) -> None:
         """Adds steps with this claim's result. Those in `before`, which must not have started, wait for them too."""
-        if self._tape.is_recording:  # They are gone through twice.
-            steps, before = (list(each) if isinstance(each, Iterator) else each for each in (steps, before))
+        # The tape goes through them a second time.
+        steps = list(steps) if isinstance(steps, Iterator) else steps
+        before = list(before) if isinstance(before, Iterator) else before
         await self._open().add_steps(steps, before)
         if self._tape.is_recording:
             self._tape.add(Action("add_steps", "", encode([[*steps], check_names(before, "before")], "steps")))

@@ -7,7 +7,7 @@ import msgspec
 from workmem_dist.model.values import encode
 from workmem_dist.store.schema.keys import Index, Key
 from workmem_dist.store.schema.requests import Constraint
-from workmem_dist.store.task_io import TaskIO, links_under
+from workmem_dist.store.task_io import VALUES_A_CALL, TaskIO, links_under
 from workmem_dist.store.values import Values
 
 
@@ -21,8 +21,8 @@ class Constraints:
         await self._io.write("constrain", constraint=Constraint(stored, met))
 
     async def read(self, before: int = 0) -> dict[str, bool]:
-        (rows,) = await self._io.read(("HGETALL", Key.constraints))
-        return await self.of_rows(as_dict(rows), before)
+        (rows,) = await self._io.read(("HSCAN", Key.constraints, 0, "COUNT", VALUES_A_CALL))
+        return await self.of_rows(await self._io.rest_of(Key.constraints, rows), before)
 
     async def of_rows(self, rows: Mapping[str, str], before: int = 0) -> dict[str, bool]:
         """Whether each is met, in their order. A redo sees those that steps wrote `before` its serial."""

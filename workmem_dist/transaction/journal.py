@@ -1,4 +1,4 @@
-"""An attempt's journal: answers, effects, memos and reservations, which outlive it, and the one way to wait for an entry."""
+"""An attempt's journal: answers, effects, memos and reservations, which outlive it, and the one way to wait."""
 
 import asyncio
 import hashlib

@@ -72,8 +72,8 @@ class StagedFact:
             self.guard = self.guard or row
 
     def sighting(self) -> Sighting | None:
-        got, guard = (row and (row.version, row.slot) for row in (self.got, self.guard))
-        return self.seen and Sighting((self.seen.version, self.seen.slot), got, guard)
+        got, guard = ((row.version, row.slot) if row else None for row in (self.got, self.guard))
+        return Sighting((self.seen.version, self.seen.slot), got, guard) if self.seen else None
 
     def restore(self, sighting: Sighting) -> None:
         """An earlier attempt saw this, and its work is now part of this one."""
