@@ -152,3 +152,25 @@ async def test_a_step_that_was_skipped_and_has_acted_since_is_not_skipped_again_
     await refund.release()
     await (await claimed(memory)).complete()
     assert (await statuses(task))["refund"] == "waiting"
+
+
+async def test_two_steps_that_acted_on_each_others_notes_settle_after_a_correction(memory):
+    task = await memory.create_task("Tell", [Step("a"), Step("b")], facts={"amount": 1})
+
+    async def run(*claims):
+        for claim in claims:
+            await claim.get("amount")
+            await claim.note(f"finding of {claim.step.id}")
+        for claim in claims:
+            await claim.search("finding")
+            await claim.once("mail", lambda _: "sent")
+        for claim in claims:
+            await claim.complete()
+
+    await run(await claimed(memory), await claimed(memory))
+    await task.correct("amount", 2)
+    for _ in range(8):
+        if waiting := [step for step, status in (await statuses(task)).items() if status == "waiting"]:
+            await task.answer(waiting[0], "yes")
+            await run(await claimed(memory))
+    assert await statuses(task) == {"a": "succeeded", "b": "succeeded"}

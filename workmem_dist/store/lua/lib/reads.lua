@@ -93,6 +93,8 @@ function Reads.invalidate_readers(task, job)
       elseif is_pinned then
         Steps.edit(task, id).overtaken = true
       end
+      -- Only once for notes, which are gone now. Else two steps that acted on each other's would redo each other for ever.
+      if holder == '0' and job.key:sub(1, #$NOTES) == $NOTES then Links.remove(task, $Index.reader, job.key, link) end
     end
     budget = budget - 2
   end
