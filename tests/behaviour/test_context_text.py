@@ -36,7 +36,7 @@ async def test_text_that_fits_is_shown_byte_for_byte(task, text, kind):
     await task.note(text, kind=kind)
     await task.set("file", text)
     context = await task.context(5000)
-    assert context.messages[-1]["content"] == text
+    assert text in [message["content"] for message in context.messages]
     assert (context.text.count(text), context.omitted) == (2, [])
 
 
@@ -102,3 +102,13 @@ async def test_json_that_is_laid_out_anew_is_marked(task):
     context = await task.context(400)
     assert len(re.findall(r"\|SKU-\d+\|", context.text)) == 30
     assert f"[more: {ref}]" in context.text and context.omitted == [ref]
+
+
+async def test_messages_suit_every_provider(task):
+    for call_id in None, "has space", "same", "same":
+        await task.note(f"seen {call_id} {await task.increment('n')}", kind="tool", name="3d.print", call_id=call_id)
+    await task.note("The build is red.")
+    messages = (await task.context(1000)).messages
+    calls = [call for message in messages for call in message.get("tool_calls", ())]
+    assert [call["id"] for call in calls] == ["action001", "action002", "same", "action004"]
+    assert {call["function"]["name"] for call in calls} == {"_3d_print"} and messages[-1]["role"] == "user"

@@ -42,6 +42,7 @@ ORDER = (
 # Of the room, what relevant material may take from notes that could use it all.
 SHARE_IN_LOOP, INPUTS_IN_LOOP = 1 / 6, 1 / 3
 LATEST_TURNS = 3  # notes of a long conversation that have room before its earlier ones
+GO_ON = "Go on."
 NO_ROOM = "# Left out: read index"
 
 # Characters of one value or note that are weighed, unless the budget could hold more.
@@ -69,6 +70,8 @@ def assemble(material: Material, budget: int, count: Counter, closing: str = "")
             f"over the budget of {budget}"
         )
     room, margin = budget - needed - counted("\n", count), 0
+    if material.notes and not closing:  # Whatever the last note is, so that the room does not change with it.
+        room -= counted(GO_ON, count) + MESSAGE_FRAMING
     while True:
         sections = _fill(material, room - margin, count)
         if any(not section.head for section in sections.values()):
@@ -299,10 +302,9 @@ def _render(
     text = "\n".join([protected, *before, *([notes.text] if notes else []), *after])
     opening = "\n".join([protected, *before, *([notes.head] if notes else [])])
     messages = [{"role": "user", "content": opening}, *_messages(notes.shown if notes else [])]
-    messages += [{"role": "user", "content": "\n".join(after)}] if after else []
+    if after or messages[-1]["role"] == "assistant":  # Several providers refuse to go on from the assistant's words.
+        messages.append({"role": "user", "content": "\n".join(after) or GO_ON})
     omitted = list(dict.fromkeys(ref for section in sections.values() for ref in section.omitted))
-    cut_calls = [each.entry.ref for each in notes.shown if each.entry.arguments_cut] if notes else []
-    omitted += [ref.replace("note:", "args:") for ref in cut_calls]
     shown = [value.ref for value in material.pinned]
     shown += [each.entry.ref for section in sections.values() for each in section.shown]
     tokens = count(text) if notes or after else counted(text, count)
@@ -313,16 +315,14 @@ def _render(
 def _messages(notes: Sequence[Shown]) -> list[Message]:
     """Fresh copies, which the caller may change, with no call id used twice."""
     messages: list[Message] = []
-    used = set()
+    used: set[str] = set()
     for note in notes:
         first = note.messages[0]
         if "tool_calls" not in first:
             messages.append(dict(first))
             continue
         call = first["tool_calls"][0]
-        call_id = own_call_id(note.entry.ref) if call["id"] in used else call["id"]
-        while call_id in used:
-            call_id += "x"
+        call_id = own_call_id(note.entry.ref, used) if call["id"] in used else call["id"]
         used.add(call_id)
         messages += call_messages(call_id, call["function"], note.messages[1]["content"])
     return messages

@@ -28,7 +28,6 @@ class Entry:
         self.note = source if isinstance(source, Note) else None
         self.kind = source.kind if isinstance(source, Note) else "value"
         self.arguments = Arguments(source.args if isinstance(source, Note) and source.kind == "tool" else None)
-        self.arguments_cut = self.arguments.lost
         # Data has no spelling of its own to keep, so it always takes the shortest layout.
         self._is_data = isinstance(source, Value) and (source.json or "").startswith(("{", "["))
         if isinstance(source, Value):
@@ -119,7 +118,7 @@ class Entry:
         shortened = None in cut or structured
         body = self._joined(parts[None]) if shortened else self.text
         shown = self._shown(self.arguments.with_only(long), body, self.partial or shortened)
-        shown = shown._replace(arguments_cut=bool(cut - {None}))
+        shown = shown._replace(arguments_cut=shown.arguments_cut or bool(cut - {None}))
         return shown if cut or shown.cost < self.whole.cost else self.whole
 
     def _joined(self, indices: Iterable[int]) -> str:
@@ -141,7 +140,7 @@ class Entry:
         line = self._label(arguments) + _marked(verbatim(body, labelled=True), more)
         messages = self._messages(arguments, _marked(as_content(body), more))
         cost = max(counted(line + "\n", self.count), size_of(messages, self.count))
-        return Shown(self, line, messages, cost, shortened)
+        return Shown(self, line, messages, cost, shortened, self.arguments.lost)
 
     def _label(self, arguments: str) -> str:
         call = f"({'' if arguments == '{}' else arguments})" if self.kind == "tool" else ""
@@ -152,9 +151,9 @@ class Entry:
             return []
         if self.kind != "tool":
             return [{"role": "user" if self.kind == "user" else "assistant", "content": content}]
-        name = re.sub(r"[^A-Za-z0-9_-]", "_", self.note.name or "tool")[:64]
-        given = self.note.call_id
-        call_id = given if given and len(given) <= 40 else own_call_id(self.ref)
+        name = re.sub(r"[^A-Za-z0-9_-]|\A(?=[0-9-])", "_", self.note.name or "tool")[:64]
+        given = self.note.call_id or ""
+        call_id = given if re.fullmatch(r"[A-Za-z0-9_-]{1,40}", given) else own_call_id(self.ref)
         return call_messages(call_id, {"name": name, "arguments": arguments}, content)
 
 
@@ -191,8 +190,12 @@ def entry_of(source: Value | Line | Note, count: Counter) -> Entry:
     return _entries.get(source, count, 2 * size, lambda: Entry(source, count))
 
 
-def own_call_id(ref: str) -> str:
-    return "c" + ref.rpartition(":")[2]
+def own_call_id(ref: str, used: Collection[str] = ()) -> str:
+    """Nine letters and digits, as Mistral requires."""
+    number = int(re.sub(r"[^0-9]", "", ref) or 0)
+    while (call_id := f"action{number:03}" if number < 1000 else f"c{number % 10**8:08}") in used:
+        number += 1
+    return call_id
 
 
 def call_messages(call_id: str, function: dict[str, str], content: str) -> list[Message]:

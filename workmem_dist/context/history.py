@@ -75,6 +75,7 @@ def notes_section(
         return section._replace(omitted=[*(note.ref for note in notes), *["notes"] * bool(unfetched)])
     cost = section.cost + sum(each.cost for each in newer)
     omitted = [*section.omitted, *dropped, *(each.entry.ref for each in newer if each.shortened)]
+    omitted += [each.entry.ref.replace("note:", "args:") for each in newer if each.arguments_cut]
     return Section(section.head, [*section.shown, *newer], omitted, cost)
 
 

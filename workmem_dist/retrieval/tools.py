@@ -87,14 +87,16 @@ def _listing(rows: Iterable[Any], count: Counter) -> str:
 class _Tool(NamedTuple):
     run: Callable[..., Awaitable[str]]
     description: str
-    required: dict[str, dict[str, str]]
-    optional: dict[str, dict[str, str]]
+    required: dict[str, dict[str, Any]]
+    optional: dict[str, dict[str, Any]]
 
 
 def _string(description: str) -> dict[str, str]:
     return {"type": "string", "description": description}
 
 
+# A strict schema has no way to say "any type" but to list them.
+_ITEMS = [{"type": kind} for kind in ("string", "number", "boolean", "null", "object")]
 _TOOLS = {
     "read": _Tool(
         _read,
@@ -115,7 +117,13 @@ _TOOLS = {
     "set_fact": _Tool(
         _set_fact,
         "Save a fact for the other steps of this task, replacing its value.",
-        {"key": _string("Its name."), "value": {"description": "Any JSON value."}},
+        {
+            "key": _string("Its name."),
+            "value": {
+                "description": "Any JSON value.",
+                "anyOf": [*_ITEMS, {"type": "array", "items": {"anyOf": _ITEMS}}],
+            },
+        },
         {},
     ),
     "note": _Tool(
