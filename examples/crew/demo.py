@@ -1,4 +1,7 @@
-"""Runs the invoice crew across processes, kills one of them on the way, and corrects a rate: `make demo`."""
+"""Runs the invoice crew across processes, kills one of them on the way, and corrects a rate: `make demo`.
+
+Then it kills a coding agent, which goes on from its last turn.
+"""
 
 import asyncio
 import os
@@ -12,9 +15,10 @@ import msgspec
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress
 
-from workmem_dist import Outcome, Step, Task, WorkmemError, connect
+from workmem_dist import Memory, Outcome, Step, Task, WorkmemError, connect
 from workmem_dist.context.tokens import load_counter
 
+from . import mend_project
 from .invoices import CONSTRAINTS, FACTS, GOAL, plan, start_audit, start_reconciliation
 from .ledger import generate
 from .processes import ProcessDied, Processes
@@ -57,6 +61,29 @@ async def run_demo(processes: Processes) -> None:
         console.rule(f"Task {audit.id}: what long-term memory holds")
         for source, mismatches in (await audit.wait()).results["audit"].items():
             console.print(f"Recalled from task {source}:", *mismatches, sep="\n  ")
+
+        await kill_a_coding_agent(memory, processes)
+
+
+async def kill_a_coding_agent(memory: Memory, processes: Processes) -> None:
+    (project := processes.folder / "project").mkdir()
+    task = await memory.create_task(mend_project.GOAL, mend_project.plan(project))
+    console.rule(f"Task {task.id}: {mend_project.GOAL}")
+    worker = ("worker", "examples.crew.mend_project:crew", "--no-coordinator", f"--lease={LEASE_SECONDS}")
+    os.environ["STALL"] = "1"
+    pid, answered = processes.start(*worker), 0
+    del os.environ["STALL"]
+    async for event in task.events():
+        if event.type == "step.started":
+            console.print(f"Attempt {event.data['attempt']} starts, with {answered} turns in its journal")
+        elif event.type == "note.added" and event.data["kind"] == "assistant":
+            answered += 1
+            console.print(f"  the model has answered call {answered}")
+        elif event.type == "spend.reserved" and answered + 1 == mend_project.STALLED_TURN and pid in processes.running:
+            processes.kill(pid)
+            console.print(f"Process {pid} is killed during call {answered + 1}", style="bold red")
+            processes.start(*worker)
+    console.print((await task.wait()).results["mend"], style="bold")
 
 
 async def follow(task: Task, steps: list[Step], processes: Processes) -> None:

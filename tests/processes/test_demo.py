@@ -91,6 +91,8 @@ def check_story(output, unit):
     first_task = re.search(r"Task (\S+): Reconcile", output)[1]
     _, _, recalled = rest.partition(f"Recalled from task {first_task}:")
     assert re.findall(r"(INV-\d+) from", recalled) == OVERCHARGED
+    assert "Attempt 2 starts, with 2 turns in its journal" in output and "The tests end with: OK" in output
+    assert re.findall(r"answered call (\d+)", output) == [*"12345"]
 
 
 def test_the_demo_on_a_real_server(tmp_path):
