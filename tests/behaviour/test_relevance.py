@@ -204,3 +204,23 @@ async def test_the_best_hit_is_a_whole_value_if_that_is_short(memory):
     task = await memory.create_task("Look")
     await task.note(text := " ".join([*map(filler, range(8)), KEEPER]))
     assert [hit.text for hit in await task.search("lighthouse")] == [text]
+
+
+async def test_an_instruction_that_many_steps_share_brings_in_no_other_kind_of_result(memory):
+    steps = [Step("read-1", "Total this invoice"), Step("check-1", "Compare it with the order", after="read-1")]
+    task = await memory.create_task("Reconcile", steps, keep_open=True)
+    for result in {"total": 5}, {"invoice": "INV-1", "matches": True}:
+        await (await claimed(memory)).complete(result)
+    await task.add_steps([Step("read-2", "Total this invoice")])
+    assert "INV-1" not in (await (await claimed(memory)).context(1000)).text
+
+
+@pytest.mark.parametrize("given", [None, "INV-2: 4 relays"])
+async def test_a_word_of_two_instructions_links_them_only_if_no_input_has_the_particulars(memory, given):
+    steps = [Step("check", "Compare the invoice with the order"), Step("policy", "Read the handbook"), Step("terms")]
+    task = await memory.create_task("Reconcile", steps, keep_open=True)
+    for result in "The invoice matches", "An invoice includes tax", "The total is due in a month":
+        await (await claimed(memory)).complete(result)
+    await task.add_steps([Step("read", "Total this invoice", input=given)])
+    text = (await (await claimed(memory)).context(1000)).text
+    assert ("invoice matches" in text, "includes tax" in text) == (not given, True)

@@ -43,10 +43,11 @@ def relevance_by_rank(records: Sequence[Line], weight: float) -> dict[str, float
     return {line.ref: weight * 0.8 * (1 + rank / 3) ** -0.4 for rank, line in reversed(list(enumerate(records)))}
 
 
-def only_alike(instruction: str, others: Mapping[str, tuple[str, str]]) -> set[str]:
-    """Of steps with their instructions and results, those that match only because they do the same kind of work.
+def only_alike(instruction: str, others: Mapping[str, tuple[str, str]], *, is_template: bool) -> set[str]:
+    """Of steps with their instructions and results, those that match only by words that like steps all have.
 
-    "Check invoice 17" needs the result of "Check invoice 3" only if that speaks of 17.
+    "Check invoice 17" needs the result of "Check invoice 3" only if that speaks of 17. An instruction
+    `is_template` if an input has the particulars, and then no word tells that the other step was instructed with too.
     """
     own = query_words(instruction)
 
@@ -62,4 +63,8 @@ def only_alike(instruction: str, others: Mapping[str, tuple[str, str]]) -> set[s
     }
     holders = Counter(word for words in alike.values() for word in words)
     telling = {word for word in range(len(own)) if 2 * holders[word] <= len(alike)}
-    return {name for name in alike if telling.isdisjoint(held_by(others[name][1]))}
+    return {
+        name
+        for name, (_, result) in others.items()
+        if (alike or is_template) and (telling - common[name] if is_template else telling).isdisjoint(held_by(result))
+    }

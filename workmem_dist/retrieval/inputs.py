@@ -185,6 +185,7 @@ class Gathering:
             alike = only_alike(
                 self._request.query or viewer.spec.instruction,
                 {name: (instructions.get(name, ""), brief(each.result or "")) for name, each in found.items()},
+                is_template=viewer.spec.input != "null" and not self._request.query,
             )
             found = {name: each for name, each in found.items() if name in self._named or name not in alike}
         return dict(sorted(found.items(), key=lambda item: item[1].row.order))
