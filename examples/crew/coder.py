@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from workmem_dist import Claim
@@ -35,7 +36,7 @@ async def mend(claim: Claim) -> str:
         command = [sys.executable, "-B", "-m", "unittest"]
         return subprocess.run(command, cwd=project, capture_output=True, text=True, timeout=60, check=False).stderr
 
-    tools = {
+    tools: dict[str, Callable[..., object]] = {
         "read_file": lambda path: inside(path).read_text(encoding="utf-8"),
         "write_file": lambda path, text: inside(path).write_text(text, encoding="utf-8"),
         "run_tests": run_tests,

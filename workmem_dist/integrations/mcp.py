@@ -12,13 +12,12 @@ import msgspec
 import workmem_dist
 from workmem_dist import Claim, Memory, PermanentError, Task, TaskFailed, WorkmemError, parse_plan
 from workmem_dist.errors import MissingExtra
-from workmem_dist.model.values import ANY_JSON
 
 try:
     from mcp.server.mcpserver import MCPServer
     from mcp.server.mcpserver.exceptions import ToolError
     from mcp.types import ToolAnnotations
-    from pydantic import Field, WithJsonSchema
+    from pydantic import Field
 except ImportError as error:
     raise MissingExtra("`workmem mcp`", "mcp", error) from None
 
@@ -44,7 +43,16 @@ ADVICE: dict[type[WorkmemError], str] = {
 Held = Annotated[str, Field(description="The claim that claim_step gave you.")]
 Source = Annotated[str, Field(description="Your claim, or a task's id.")]
 Wait = Annotated[float, Field(ge=0, description=f"Seconds to wait, up to {LONGEST_WAIT}.")]
-Json = Annotated[Any, WithJsonSchema(ANY_JSON)]
+# A strict schema has no way to say "any type" but to list them.
+Json = (
+    str
+    | int
+    | float
+    | bool
+    | dict[str, Any]
+    | list[str | int | float | bool | dict[str, Any] | list[Any] | None]
+    | None
+)
 Steps = Annotated[
     list[dict[str, Any]] | str,
     Field(description='Such as [{"id": "b", "instruction": "...", "role": "writer", "after": ["a"]}].'),
@@ -166,7 +174,7 @@ class _Member:
         """Write down something for this step's later contexts. A note with a key replaces the last of that key."""
         return await self._call(self._held(claim), "note", text=text, key=key)
 
-    async def set_fact(self, claim: Held, key: str, value: Json) -> str:
+    async def set_fact(self, claim: Held, key: str, value: AnyJson) -> str:
         """Set a fact for the task's other steps. It lands when you complete the step."""
         return await self._call(self._held(claim), "set_fact", key=key, value=value[0])
 
@@ -178,7 +186,7 @@ class _Member:
         added += (step.id for step in plan)
         return f"{len(plan)} more steps will be added when you call complete_step."
 
-    async def complete_step(self, claim: Held, result: Json) -> str:
+    async def complete_step(self, claim: Held, result: AnyJson) -> str:
         """Finish your step with its result, which may be text or any JSON."""
         return await self._end(claim, self._held(claim).complete(result[0]), "The step is complete.")
 

@@ -17,10 +17,6 @@ MAX_DEPTH = 100
 # Python refuses to print or parse an int of over 4,300 digits; Decimal has no such limit.
 _PRINTABLE_BITS = 14_000
 
-# A strict schema has no way to say "any type" but to list them.
-_ITEMS = [{"type": kind} for kind in ("string", "number", "boolean", "null", "object")]
-ANY_JSON = {"description": "Any JSON value.", "anyOf": [*_ITEMS, {"type": "array", "items": {"anyOf": _ITEMS}}]}
-
 
 def clean_text(text: str) -> str:
     """The text as a plain `str`, with U+FFFD for each lone surrogate."""

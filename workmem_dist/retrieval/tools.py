@@ -10,7 +10,7 @@ from workmem_dist.context.tokens import Counter
 from workmem_dist.errors import BudgetTooSmall, Conflict, InvalidValue, NotFound
 from workmem_dist.model.records import Hit, Page, Record
 from workmem_dist.model.shape import LONGEST, describe, one_line
-from workmem_dist.model.values import ANY_JSON, clean_text, decode, encode
+from workmem_dist.model.values import clean_text, decode, encode
 
 REPLY_TOKENS = 1000
 _SHORTEST_PAGE = 100
@@ -95,6 +95,9 @@ def _string(description: str) -> dict[str, str]:
     return {"type": "string", "description": description}
 
 
+# A strict schema has no way to say "any type" but to list them.
+_ITEMS = [{"type": kind} for kind in ("string", "number", "boolean", "null", "object")]
+_ANY_JSON = {"description": "Any JSON value.", "anyOf": [*_ITEMS, {"type": "array", "items": {"anyOf": _ITEMS}}]}
 _TOOLS = {
     "read": _Tool(
         _read,
@@ -117,7 +120,7 @@ _TOOLS = {
         "Save a fact for the other steps of this task, replacing its value.",
         {
             "key": _string("Its name."),
-            "value": ANY_JSON,
+            "value": _ANY_JSON,
         },
         {},
     ),
