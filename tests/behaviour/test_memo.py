@@ -193,3 +193,51 @@ async def test_bad_input_and_a_lost_step_record_nothing(memory, task):
     with pytest.raises(LeaseLost):
         await claim.memo("a", task.cancel)
     assert (await statuses(task))["quote"] == "cancelled"
+
+
+async def test_a_memo_used_inside_another_and_then_again_stages_its_changes_once(memory, task, work):
+    for _ in range(2):
+        claim = await claimed(memory)
+
+        def inner(claim=claim):
+            return work(claim, "inner", lambda: claim.increment("count"))
+
+        await work(claim, "outer", inner), await inner()
+        await (claim.complete() if claim.attempt == 2 else claim.release())
+    assert (work.calls, await task.get("count")) == (["outer", "inner"], 1)
+
+
+async def test_an_error_early_in_a_replay_costs_only_the_last_memo(memory, task, work):
+    for keys in "abcd", "a", "abcd":
+        claim = await claimed(memory)
+        for key in keys:
+            await work(claim, key)
+        await (claim.fail(Retry(0)) if keys == "a" else claim.release())
+    assert work.calls == [*"abcdd"]
+
+
+async def test_a_memo_does_not_get_the_answer_that_another_was_given(memory, task, work):
+    for key in "a", "b":
+        claim = await claimed(memory)
+        with pytest.raises(LeaseLost, match="waits for an answer"):
+            await work(claim, key, lambda claim=claim: claim.ask("Go?"))
+        await task.answer("quote", key)
+    claim = await claimed(memory)
+    assert [await work(claim, key, lambda: claim.ask("Go?")) for key in "ba"] == ["b", "a"]
+
+
+@pytest.mark.parametrize("replayed", [False, True])
+async def test_an_effect_rests_for_good_on_what_a_memo_read(memory, task, work, replayed):
+    claim = await claimed(memory)
+    await work(claim, "reads", lambda: claim.get("size"))
+    if replayed:
+        await claim.release()
+        claim = await claimed(memory)
+        await work(claim, "reads")
+    await claim.get("other")
+    await claim.complete(await claim.once("pay", lambda _: "paid"))
+    await task.correct("other", 2)
+    await task.answer("quote", True)
+    await (await claimed(memory)).complete()
+    await task.correct("size", 7)
+    assert (await statuses(task))["quote"] == "waiting"

@@ -1,5 +1,6 @@
 """A long agent loop goes on from its last finished turn, in each provider's own form."""
 
+import asyncio
 import json
 import random
 
@@ -152,3 +153,46 @@ async def test_bad_input_names_its_cause(memory, task):
     await thread.turn(Model("openai", then_done([("note", {"text": "a"})])))
     with pytest.raises(InvalidValue, match="run_tools before turn"):
         await thread.turn(Model("openai", then_done()))
+
+
+@pytest.mark.parametrize("inside", ["memo", "once"])
+async def test_a_thread_inside_replayed_work_does_not_lend_its_turns_to_the_next(memory, task, inside):
+    model = Model("openai", lambda number: (f"reply {number}", []))
+
+    async def delegate(*_):
+        return (await claim.thread("openai", budget=2000).turn(model)).text
+
+    for keys in "a", "ab":
+        claim = await claimed(memory)
+        replies = [await getattr(claim, inside)(key, delegate) for key in keys]
+        await claim.release()
+    assert replies == ["reply 0", "reply 1"]
+
+
+async def test_a_reply_is_not_replayed_after_another_message(memory, task):
+    model, replies = Model("anthropic", lambda number: (f"reply {number}", [])), []
+    for ending in "red", "green", "green":
+        claim = await claimed(memory)
+        thread = claim.thread("anthropic", budget=2000)
+        await thread.turn(model)
+        await thread.add(f"{'The tests ran. ' * 9}They are {ending}.")
+        replies.append((await thread.turn(model)).text)
+        await claim.release()
+    assert replies == ["reply 1", "reply 2", "reply 2"]
+
+
+async def test_parallel_tools_changes_are_replayed_in_the_order_that_they_were_made(memory, task):
+    model, second_ran = Model("openai", then_done([("write", {"n": 1}), ("write", {"n": 2})])), asyncio.Event()
+
+    async def write(n):
+        if n == 1:
+            await second_ran.wait()
+        await claim.update("digits", lambda digits: digits * 10 + n, default=0)
+        await claim.set("last", n)
+        second_ran.set()
+
+    for _ in range(2):
+        claim = await claimed(memory)
+        await loop(claim.thread("openai", budget=2000), model, {"write": write})
+        await (claim.complete() if claim.attempt == 2 else claim.release())
+    assert (len(model.requests), await task.get("digits"), await task.get("last")) == (2, 21, 1)

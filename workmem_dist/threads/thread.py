@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import hashlib
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, Protocol, TypedDict
@@ -72,13 +73,13 @@ class Thread:
         self._host, self._transaction, self._tokenizer = host, transaction, tokenizer
         self._format, self._form = format, FORMS[format]
         self._budget = check_count(budget, "budget", LEAST_BUDGET)
-        self._name = f"thread {next(transaction.thread_numbers)} {format}"
+        self._name = f"thread {transaction.journal.name_thread()} {format}"
         self._messages: list[Json] = []
         self._sizes: list[int] = []
         self._newest = 0  # where the newest turn starts in the messages
         self._constraints: set[str] = set()
         self._calls: Sequence[Call] = ()
-        self._turns = self._additions = 0
+        self._turns = 0
         self._model_spoke_last = self._is_busy = False
 
     def tools(self) -> list[dict[str, Any]]:
@@ -90,10 +91,9 @@ class Thread:
         if not check_text(text, "a message").strip():
             raise InvalidValue("a message needs some text")
         self._check_turn_is_over("add")
-        await self._memo(
-            f"{self._turns} add {self._additions} {encode(text):.80}", partial(self._host.note, text, kind="user")
-        )
-        self._additions += 1
+        # What follows is named after the message, so that no reply to another message is replayed.
+        self._name = f"thread {hashlib.sha256(encode([self._name, self._turns, text]).encode()).hexdigest()[:32]}"
+        await self._memo("add", partial(self._host.note, text, kind="user"))
         self._messages.append(self._form.user(text))
         self._model_spoke_last = False
 
@@ -120,10 +120,10 @@ class Thread:
         """Runs the last reply's calls side by side, as `tools[name](**args)` or as the memory's own tools."""
         if not self._calls:
             return
-        runs = [
-            self._memo(f"{self._turns} call {place}", partial(self._call_tool, call, tools or {}))
-            for place, call in enumerate(self._calls)
-        ]
+        calls = {f"{self._turns} call {place}": call for place, call in enumerate(self._calls)}
+        self._transaction.check_open()
+        await self._transaction.memos.replay([f"{self._name} {name}" for name in calls])
+        runs = [self._memo(name, partial(self._call_tool, call, tools or {})) for name, call in calls.items()]
         # All of them end first, so that no finished result is lost to another call's error.
         outcomes = await asyncio.gather(*map(_caught, runs))
         if errors := [outcome for outcome in outcomes if isinstance(outcome, BaseException)]:

@@ -18,7 +18,6 @@ from workmem_dist.store.schema.requests import Read
 from workmem_dist.store.schema.rows import EntryKind, Wait
 from workmem_dist.store.tasks import TaskStore
 from workmem_dist.transaction.facts import StagedFacts
-from workmem_dist.transaction.tape import Action, Tape
 
 # Gives the step up, to wait or else to run again, and ends the handler with these words.
 Leave = Callable[[Wait | None, str], Awaitable[NoReturn]]
@@ -26,6 +25,14 @@ Leave = Callable[[Wait | None, str], Awaitable[NoReturn]]
 # The work that the running code is part of.
 _enclosing: ContextVar[tuple[asyncio.Event, ...]] = ContextVar("enclosing", default=())
 _in_effect: ContextVar[bool] = ContextVar("in_effect", default=False)
+# The journal and the name of the innermost memo, and of the innermost memo or effect.
+_Place = ContextVar[tuple[object, str]]
+_memo: _Place = ContextVar("memo", default=(None, ""))
+_work: _Place = ContextVar("work", default=(None, ""))
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
 class Spent:
@@ -37,8 +44,7 @@ class Spent:
 
 
 class Journal:
-    def __init__(self, task: TaskStore, grant: Grant, facts: StagedFacts, tape: Tape, leave: Leave) -> None:
-        self._tape = tape
+    def __init__(self, task: TaskStore, grant: Grant, facts: StagedFacts, leave: Leave) -> None:
         self._task = task
         self._by = grant.credentials
         self._facts = facts
@@ -46,6 +52,7 @@ class Journal:
         self._values: dict[tuple[str, str], str | None] | None = None if grant.entries else {}
         self._pinned: set[Read] = set()
         self._asked: Counter[str] = Counter()
+        self._threads: Counter[str] = Counter()
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._under_way: set[asyncio.Event] = set()
         self._parking: tuple[Wait | None, str] | None = None
@@ -84,24 +91,25 @@ class Journal:
 
     async def ask(self, question: str) -> Any:
         encoded = encode(question, "question")
-        digest = hashlib.sha256(encoded.encode()).hexdigest()[:32]
-        key = f"{digest}:{self.count_question(digest)}"
-        self._tape.add(Action("ask", digest))
+        # Counted within its memo, as memos are skipped by a replay and run side by side in any order.
+        digest = _digest(self._name_of(_memo) + encoded)
+        self._asked[digest] += 1
+        key = f"{digest}:{self._asked[digest]}"
         return await self.wait(Wait("answer", key, encoded), "waits for an answer")
 
-    def count_question(self, digest: str) -> int:
-        """Each time that a question is asked, it has an answer of its own."""
-        self._asked[digest] += 1
-        return self._asked[digest]
+    def name_thread(self) -> str:
+        """The same in each attempt, though a replay skips the threads inside finished memos and effects."""
+        self._threads[work := self._name_of(_work)] += 1
+        return _digest(f"{work} {self._threads[work]}")
 
     async def memos(self) -> dict[str, str]:
         """In stored form and in order."""
         return {key: value for (kind, key), value in (await self._entries()).items() if kind == "memo" and value}
 
     @asynccontextmanager
-    async def memo_under_way(self) -> AsyncIterator[None]:
+    async def memo_under_way(self, key: str) -> AsyncIterator[None]:
         await self._leave_if_due()
-        with self._working():
+        with self._working(), self._inside(key, _memo, _work):
             yield
 
     async def leave_if_corrected(self) -> None:
@@ -115,7 +123,7 @@ class Journal:
         async with self._locks[key]:
             while not (stored := await self._recorded("effect", key)):
                 await self._leave_if_due()
-                with self._working():
+                with self._working(), self._inside(f"effect {key}", _work):
                     reads = self._unpinned()
                     start = await self._task.journals.start_effect(
                         self._by, key, idempotent, reads, self._facts.guards()
@@ -186,6 +194,19 @@ class Journal:
         if self._values is not None:
             self._values["effect", key] = stored
         return decode(encoded)
+
+    def _name_of(self, place: _Place) -> str:
+        journal, name = place.get()
+        return name if journal is self else ""
+
+    @contextmanager
+    def _inside(self, name: str, *places: _Place) -> Iterator[None]:
+        outside = [place.set((self, name)) for place in places]
+        try:
+            yield
+        finally:
+            for token in outside:
+                token.var.reset(token)
 
     def _unpinned(self) -> list[Read]:
         return [read for read in self._facts.reads() if read not in self._pinned]

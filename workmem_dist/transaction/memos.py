@@ -7,7 +7,7 @@ import asyncio
 import hashlib
 import inspect
 from collections import Counter, defaultdict
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterator
 from typing import Any
 
 import msgspec
@@ -16,6 +16,7 @@ from msgspec import Struct
 from workmem_dist.errors import causes
 from workmem_dist.model.values import encode
 from workmem_dist.store.advance import Grant
+from workmem_dist.store.schema.requests import Read
 from workmem_dist.store.tasks import TaskStore
 from workmem_dist.transaction.facts import StagedFacts
 from workmem_dist.transaction.journal import Journal
@@ -24,10 +25,11 @@ from workmem_dist.transaction.tape import Action, Tape
 
 
 class Memo(Struct, omit_defaults=True):
-    """`sightings`, `given` and `existing` have only what no earlier memo of the step has."""
+    """`reads`, `sightings`, `given` and `existing` have only what no earlier memo of the step has."""
 
     result: msgspec.Raw
     actions: list[Action] = []
+    reads: list[Read] = []
     sightings: dict[str, Sighting] = {}
     given: dict[str, str] = {}  # A digest of what each `get` outside memos returned.
     existing: list[str] | None = None
@@ -66,22 +68,34 @@ class Memos:
     async def result(self, key: str, fn: Callable[[], Any], what: str) -> str:
         """The JSON of what `fn` gives, now or in an earlier attempt."""
         async with self._locks[key]:
+            await self.replay([key])
             if key not in self._results:
-                async with self._changing:
-                    replayed = await self._replay(key)
-                self._results[key] = replayed or await self._run(key, fn, what)
+                self._results[key] = await self._run(key, fn, what)
         return self._results[key]
+
+    async def replay(self, keys: Collection[str]) -> None:
+        """Restores those that are recorded. They ran side by side, so their changes keep the order that they had."""
+        async with self._changing:
+            await self._load()
+            await self._check_gets()
+            while memos := {key: memo for key in keys if key not in self._results and (memo := self._find(key))}:
+                fresh = {each.at: each for memo in memos.values() for each in memo.actions if not self._tape.has(each)}
+                actions = sorted(fresh.values(), key=lambda action: action.at or ())
+                if await self._facts.holds_for(actions):
+                    return await self._restore(memos, actions)
+                updaters = {key for key, memo in memos.items() if any(each.kind == "update" for each in memo.actions)}
+                await self._drop_from(next(key for key in self._order if key in updaters))
 
     async def drop_last_after(self, error: BaseException | str) -> None:
         """Unless a memo's own function failed: a retry would replay into the same error."""
         inside = isinstance(error, BaseException) and any(
             each is known for each in _chain(error) for known in self._errors
         )
-        if not inside and (used := [key for key in self._order if key in self._results]):
-            await self._drop_from(used[-1])
+        if not inside and any(key in self._results for key in self._order):
+            await self._drop_from(self._order[-1])
 
     async def _run(self, key: str, fn: Callable[[], Any], what: str) -> str:
-        async with self._journal.memo_under_way():
+        async with self._journal.memo_under_way(key):
             with self._tape.recording() as actions:
                 try:
                     result = fn()
@@ -95,6 +109,7 @@ class Memos:
 
     async def _record(self, key: str, memo: Memo) -> None:
         facts = self._facts
+        memo.reads = [read for read in facts.read_set.all() if read not in self._on_record]
         memo.sightings = dict(pair for pair in facts.sightings() if pair not in self._on_record)
         memo.given = dict(pair for pair in self._given.items() if pair not in self._on_record)
         memo.existing = None if "existing" in self._on_record else facts.existing
@@ -106,30 +121,34 @@ class Memos:
         self._put_on_record(memo)
 
     def _put_on_record(self, memo: Memo) -> None:
+        self._on_record.update(memo.reads)
         self._on_record.update(memo.sightings.items(), memo.given.items(), ["existing"] * (memo.existing is not None))
 
-    async def _replay(self, key: str) -> str | None:
-        stored = await self._load()
+    async def _check_gets(self) -> None:
         while self._unchecked:
             name = self._unchecked.pop()
             digest, first = self._expected.get(name, (self._given[name], ""))
             if digest != self._given[name]:
                 await self._drop_from(first)
-        if not (memo := stored.get(key) or self._restored.get(key)):
-            return None
-        if not await self._facts.holds_for(memo.actions):
-            await self._drop_from(key)
-            return None
-        # What it rests on may be on record with an earlier memo, which this attempt need not ask for.
-        while key in stored:
+
+    def _find(self, key: str) -> Memo | None:
+        return (self._stored or {}).get(key) or self._restored.get(key)
+
+    async def _restore(self, memos: dict[str, Memo], actions: list[Action]) -> None:
+        stored = await self._load()
+        # What they rest on may be on record with an earlier memo, which this attempt need not ask for.
+        while any(key in stored for key in memos):
             first = next(iter(stored))
             self._restored[first] = earlier = stored.pop(first)
             self._facts.restore(earlier.sightings, earlier.existing)
+            for read in earlier.reads:
+                self._facts.read_set.add(read)
+            self._facts.read_set.pin("note", earlier.reads)
             self._put_on_record(earlier)
-        for action in memo.actions:
+        for action in actions:
             await self._repeat(action)
             self._tape.add(action)
-        return bytes(memo.result).decode()
+        self._results |= {key: bytes(memo.result).decode() for key, memo in memos.items()}
 
     async def _load(self) -> dict[str, Memo]:
         if self._stored is not None:

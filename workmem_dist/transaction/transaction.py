@@ -1,9 +1,8 @@
 """One attempt at a step: what it has staged, and the report that ends it."""
 
 import asyncio
-import itertools
 import random
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AsyncExitStack, suppress
 from functools import cached_property
 from typing import Any, NoReturn
@@ -55,7 +54,7 @@ class Transaction:
         self.constraints: dict[str, bool] = {}
         self.ended_by: str | None = None
         self.error: str | None = None
-        self.tape = Tape()
+        self.tape = Tape(grant.attempt)
         self._services = services
         self._send = send
         self._parked = parked
@@ -64,15 +63,11 @@ class Transaction:
 
     @cached_property
     def journal(self) -> Journal:
-        return Journal(self.task, self.grant, self.facts, self.tape, self._leave)
+        return Journal(self.task, self.grant, self.facts, self._leave)
 
     @cached_property
     def memos(self) -> Memos:
         return Memos(self.task, self.grant, self.facts, self.journal, self.tape, self._repeat)
-
-    @cached_property
-    def thread_numbers(self) -> Iterator[int]:
-        return itertools.count()
 
     async def load(self) -> None:
         """Fetches what was too bulky to come with the claim."""
@@ -153,8 +148,6 @@ class Transaction:
             await self.add_steps(*decode(action.value or "", tuple[list[Step], list[str]]))
         elif action.kind == "redo":
             await self.send_back(action.key, decode(action.value or ""))
-        elif action.kind == "ask":
-            self.journal.count_question(action.key)
         else:
             self.facts[action.key].repeat(action)
 
