@@ -234,7 +234,7 @@ async def test_an_effect_rests_for_good_on_what_a_memo_read(memory, task, work, 
         await claim.release()
         claim = await claimed(memory)
         await work(claim, "reads")
-    await claim.get("other")
+    await claim.note(f"other is {await claim.get('other')}")
     await claim.complete(await claim.once("pay", lambda _: "paid"))
     await task.correct("other", 2)
     await task.answer("quote", True)
