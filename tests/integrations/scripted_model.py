@@ -66,7 +66,7 @@ def _prompt_of(body):
             called.append(item["call_id"])
         elif item.get("role") == "tool" or item.get("type") == "function_call_output":
             results[item.get("tool_call_id") or item["call_id"]] = _text_of(item)
-    assert called == list(results)
+    assert sorted(called) == sorted(results)  # Parallel calls may be answered in any order.
     text = "\n".join([body.get("instructions") or "", *map(_text_of, items)])
     return Prompt(
         text, list(results.values()), [tool.get("function", tool)["name"] for tool in body.get("tools") or ()], body

@@ -55,13 +55,14 @@ def test_the_model_gets_contexts_and_the_memorys_tools_and_is_charged(memory, mo
         assert "You audit orders." in prompt.text and "Which {order} is contested?" in prompt.text
         assert prompt.text.count(RULE) == 1 and size_of(prompt) < 4300
     assert {"list_orders", "memory_read", "memory_search", "memory_recall"} < set(first.tools)
-    assert "note:1" in second.results[0] and "order 4217" not in second.text
+    assert "note:1" in second.text and "order 4217" not in second.text and not second.results
+    assert len(third.results) == 2  # After a fresh start, the framework's own messages follow the context.
     assert "order 4217 of 2025: disputed" in third.text
     assert (
         task.read("note:1").text.startswith("order 0 of 2025: paid\norder 1")
         and task.read("args:1").text == '{"year":2025}'
     )
-    assert (task.snapshot().spent, len(task.contexts("audit"))) == (3 * TOKENS_A_CALL, 3)
+    assert (task.snapshot().spent, len(task.contexts("audit"))) == (3 * TOKENS_A_CALL, 2)
 
 
 def test_a_long_loop_stays_within_the_budget_and_keeps_the_rule(memory, model):
@@ -70,6 +71,15 @@ def test_a_long_loop_stays_within_the_budget_and_keeps_the_rule(memory, model):
     assert start(memory).wait(PATIENCE).results == {"audit": "Done"}
     sizes = [size_of(prompt) for prompt in model.prompts]
     assert 2000 < max(sizes) < 4300 and all(RULE in prompt.text for prompt in model.prompts)
+
+
+def test_requests_only_grow_while_they_fit(memory, model):
+    model.says(*[Call("memory_search", {"query": word}) for word in ("rope", "tar")], "Done")
+    task = start(memory)
+    assert task.wait(PATIENCE).results == {"audit": "Done"}
+    first, second, third = [prompt.body.get("messages") or prompt.body["input"] for prompt in model.prompts]
+    assert second[: len(first)] == first and third[: len(second)] == second
+    assert (len(model.prompts[2].results), len(task.contexts("audit"))) == (2, 1)
 
 
 def test_a_models_mistake_comes_back_to_it(memory, model):
@@ -92,7 +102,7 @@ def test_steps_side_by_side_keep_their_contexts_and_charges_apart(memory, model)
 
     def respond(prompt):
         together.wait()
-        return "".join(re.findall(r"Topic (\d)", prompt.text)) if prompt.results else ORDERS
+        return "".join(re.findall(r"Topic (\d)", prompt.text)) if "note:1" in prompt.text else ORDERS
 
     model.respond = respond
     tasks = [memory.create_task(f"Topic {n}", [Step("a", role="auditor", retries=0)]) for n in range(3)]

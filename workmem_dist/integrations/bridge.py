@@ -1,18 +1,27 @@
-"""What every adapter does for one attempt: turns become notes, prompts become contexts, and tokens are charged."""
+"""What every adapter does for one attempt: turns become notes, requests keep to a budget, and tokens are charged."""
 
 import asyncio
+import zlib
 from collections import Counter
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
 from contextlib import AsyncExitStack, contextmanager, suppress
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
-from workmem_dist import Claim, Context, EffectUnknown, LeaseLost
+from workmem_dist import BudgetTooSmall, Claim, EffectUnknown, LeaseLost, PermanentError
 
 T = TypeVar("T")
 BUDGET, REPLY_TOKENS = 4000, 1000
 BYTES_A_TOKEN = 3
+# A reservation is settled later, but the budget is not, so it goes by dense text such as tables of numbers.
+DENSE_BYTES_A_TOKEN = 2
+# Shares of the budget for a context: beside the newest turns, and at most. The rest is for the turns that follow.
+OPENING, MOST_OPENING = 0.5, 0.85
+# The kind of a turn that takes room in a request, but makes no note.
+UNNOTED = "unnoted"
+MEDIA = ("image", "image_url", "input_image", "file", "input_file", "audio", "input_audio", "video")
+MEDIA_FIELDS = ("base64", "image_url", "file_data", "input_audio")
 # Agents often have a `search` or `read` of their own.
 TOOL_PREFIX = "memory_"
 
@@ -30,6 +39,15 @@ class Said(NamedTuple):
     call_id: str | None = None
 
 
+class Window(NamedTuple):
+    """What the last request held: `context` in place of the first `cut` messages, the last of which has this `mark`."""
+
+    context: str | None = None
+    cut: int = 0
+    mark: str = ""
+    size: int = 0
+
+
 class MemoryTool(NamedTuple):
     name: str
     description: str
@@ -45,12 +63,14 @@ class Bridge:
     def __init__(self, claim: Claim, budget: int, reply_tokens: int) -> None:
         if not isinstance(claim, Claim):
             raise TypeError("run_step needs the claim of an `async def` handler")
-        self.request = claim.step.instruction or "Do your step."
+        self.guard: str | None = None  # Names a guard of the agent's that a fresh start would go around.
+        self.keeps_notes = True
         self._claim = claim
         self._budget = budget
         self._reply_tokens = reply_tokens
         self._noted: Counter[tuple[str, str | None, str]] = Counter()
-        self._unused: Context | None = None
+        self._contexts: dict[str, int] = {}  # The tokens of each that was given.
+        self._window = Window()
         self._failure: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
 
     async def run(self, work: Coroutine[Any, Any, T]) -> T:
@@ -83,31 +103,69 @@ class Bridge:
         return [tool(**schema["function"]) for schema in self._claim.tools()]
 
     async def opening(self) -> str:
-        """The first context, for a framework that may never ask for one."""
-        self._unused = await self._claim.context(self._budget)
-        return self._unused.text
+        """The first context. It is the run's input, so the agent's guards see it as they would a user's message."""
+        return await self._context(0, "")
 
-    async def context(self, history: Iterable[Said] = ()) -> Context:
-        await self.record(history)
-        with self._watched():
-            context, self._unused = self._unused or await self._claim.context(self._budget), None
-        return context
+    async def fit(self, history: Sequence[T], turns: Callable[[Sequence[T]], Iterable[Said]]) -> tuple[str | None, int]:
+        """Notes the history, and gives the context to send in place of its first so many messages, if any.
+
+        The framework's own messages go as they are while they fit. Then one context takes the place of them all.
+        """
+        await self._record_before_call(turns(history))
+        context, cut, mark, last_size = self._window
+        size = sum(map(self._size_of, [Said(UNNOTED, context), *turns(history[cut:])]))
+        was_rewritten = len(history) < cut or _mark_of(turns(history[:cut][-1:])) != mark
+        if size > self._budget or was_rewritten:
+            with self._watched():
+                if self.guard:
+                    raise PermanentError(
+                        f"the agent's messages no longer fit budget={self._budget}, and a context in their place "
+                        f"would go around {self.guard}: give run_step a larger budget, or split the step"
+                    )
+                context = await self._context(max(size - last_size, 0), "Go on from here.")
+            cut, mark, size = len(history), _mark_of(turns(history[-1:])), self._contexts[context]
+        self._window = Window(context, cut, mark, size)
+        return context, cut
+
+    async def _context(self, newest: int, closing: str) -> str:
+        wanted = min(self._budget * OPENING + newest, self._budget * MOST_OPENING)
+        try:
+            context = await self._claim.context(int(wanted), closing=closing)
+        except BudgetTooSmall:
+            context = await self._claim.context(self._budget, closing=closing)
+        self._contexts[context.text] = context.tokens
+        return context.text
+
+    def _size_of(self, turn: Said) -> int:
+        text = text_of(turn.content) + text_of(turn.args)
+        return self._contexts.get(text) or len(text.encode(errors="replace")) // DENSE_BYTES_A_TOKEN
 
     async def record(self, history: Iterable[Said]) -> None:
-        """Notes the turns that are new. They are told by content, as a framework may drop or reorder old ones."""
+        for turn in self._unnoted(history):
+            await self.note(turn)
+
+    async def _record_before_call(self, history: Iterable[Said]) -> None:
+        await self.record(history)
+
+    def _unnoted(self, history: Iterable[Said]) -> list[Said]:
+        """The new turns, which now count as noted. They are told by content, as a framework may drop old ones."""
         met: Counter[tuple[str, str | None, str]] = Counter()
+        new = []
         for turn in history:
-            text = _text_of(turn.content)
+            if turn.kind == UNNOTED or (text := text_of(turn.content)) in self._contexts:
+                continue
             met[identity := (turn.kind, turn.call_id, text)] += 1
             if met[identity] > self._noted[identity] and (text or turn.kind == "tool"):
                 self._noted[identity] += 1
-                await self.note(turn._replace(content=text))
+                new.append(turn._replace(content=text))
+        return new
 
     async def note(self, turn: Said) -> None:
-        self._unused = None
+        if not self.keeps_notes:
+            return
         with self._watched():
             await self._claim.note(
-                _text_of(turn.content),
+                text_of(turn.content),
                 kind=turn.kind,
                 name=_name_of(turn.name),
                 args=_arguments_of(turn.args),
@@ -116,7 +174,7 @@ class Bridge:
 
     async def reserve(self, *sent: object) -> Settle:
         """Charges an estimate for a model call that is sent these things. It stands unless it is settled."""
-        estimate = sum(len(_text_of(part).encode(errors="replace")) for part in sent) // BYTES_A_TOKEN
+        estimate = sum(len(text_of(part).encode(errors="replace")) for part in sent) // BYTES_A_TOKEN
         reservation = AsyncExitStack()
         with self._watched():
             spent = await reservation.enter_async_context(self._claim.spend(estimate + self._reply_tokens))
@@ -162,23 +220,25 @@ class Bridge:
             self._failure.set_result(cause)
 
 
-def tool_call_of(message: dict[str, Any]) -> tuple[str, str, str] | None:
-    """The id, name and JSON arguments of the one call that a message of a context may make."""
-    for call in message.get("tool_calls", ()):
-        return call["id"], call["function"]["name"], call["function"]["arguments"]
-    return None
+def _mark_of(turns: Iterable[Said]) -> str:
+    return "".join(f"{zlib.crc32(text_of([turn.call_id, turn.content]).encode()):x}" for turn in turns)
 
 
-def _text_of(content: Any) -> str:
+def text_of(content: Any) -> str:
     if content is None or isinstance(content, str):
         return content or ""
-    if isinstance(content, list) and content and all(isinstance(part, dict) and _is_text(part) for part in content):
-        return "\n".join(part["text"] for part in content)
+    if isinstance(content, list) and content and None not in (texts := list(map(_text_of_part, content))):
+        return "\n".join(map(str, texts))
     return msgspec.json.encode(content, enc_hook=_plain).decode()
 
 
-def _is_text(part: dict[str, Any]) -> bool:
-    return part.get("type") in ("text", "input_text", "output_text") and isinstance(part.get("text"), str)
+def _text_of_part(part: Any) -> str | None:
+    if not isinstance(part, dict):
+        return None
+    if part.get("type") in MEDIA and not part.keys().isdisjoint(MEDIA_FIELDS):
+        return f"[{part['type']}]"
+    is_text = part.get("type") in ("text", "input_text", "output_text") and isinstance(part.get("text"), str)
+    return part["text"] if is_text else None
 
 
 def _plain(value: Any) -> Any:
@@ -192,5 +252,5 @@ def _name_of(name: str | None) -> str | None:
 
 def _arguments_of(args: Any) -> Any:
     with suppress(msgspec.DecodeError, ValueError, RecursionError):
-        return msgspec.json.decode(_text_of(args) or "{}")
+        return msgspec.json.decode(text_of(args) or "{}")
     return str(args)

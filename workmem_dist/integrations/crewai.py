@@ -14,10 +14,11 @@ import anyio.to_thread
 
 from workmem_dist import Claim
 from workmem_dist.errors import MissingExtra
-from workmem_dist.integrations.bridge import BUDGET, REPLY_TOKENS, Bridge, MemoryTool, Said
+from workmem_dist.integrations.bridge import BUDGET, REPLY_TOKENS, UNNOTED, Bridge, MemoryTool, Said
 
 try:
     from crewai import Agent
+    from crewai.hooks import get_before_llm_call_hooks
     from crewai.tools.base_tool import Tool
     from pydantic import Field, create_model
 except ImportError as error:
@@ -36,14 +37,16 @@ async def run_step(
 ) -> Any:
     """Runs a copy of the agent on a thread with `kickoff`'s options, and returns its structured output or text."""
     bridge, loop, twin = Bridge(claim, budget, reply_tokens), asyncio.get_running_loop(), agent.copy()
-    llm, call_model = twin.llm, twin.llm.call
+    llm, call_model, opening = twin.llm, twin.llm.call, await bridge.opening()
+    if get_before_llm_call_hooks():
+        bridge.guard = "a before_llm_call hook"
 
     def wait_for(work: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(work, loop).result()
 
     def call(messages: Any, tools: Any = None, *args: Any, **details: Any) -> Any:
         if not isinstance(messages, str):
-            messages = wait_for(_budgeted(bridge, messages, native=bool(tools)))
+            messages = wait_for(_budgeted(bridge, messages))
         settle, before = wait_for(bridge.reserve(messages, tools)), llm.get_token_usage_summary().total_tokens
         reply = call_model(messages, tools, *args, **details)
         wait_for(settle(llm.get_token_usage_summary().total_tokens - before))
@@ -74,10 +77,10 @@ async def run_step(
     llm._token_usage = dict.fromkeys(llm._token_usage, 0)  # noqa: SLF001
     vars(llm)["call"] = call
     twin.tools = [*map(on_our_loop, agent.tools or ()), *map(tool_of, bridge.tools())]
-    twin.respect_context_window = False  # It would have a model summarise a history that is never sent.
+    twin.respect_context_window = False  # It would have a model summarise a history that the budget bounds already.
     output = await bridge.run(
         anyio.to_thread.run_sync(
-            lambda: twin.kickoff(OPENS + bridge.request + CLOSES, **options),
+            lambda: twin.kickoff(OPENS + opening + CLOSES, **options),
             abandon_on_cancel=True,
             limiter=anyio.CapacityLimiter(1),
         )
@@ -88,13 +91,15 @@ async def run_step(
     return output.raw if output.pydantic is None else output.pydantic
 
 
-async def _budgeted(bridge: Bridge, messages: Sequence[Any], native: bool) -> Sequence[Any]:
+async def _budgeted(bridge: Bridge, messages: Sequence[Any]) -> Sequence[Any]:
     if (place := _request_at(messages)) == len(messages):
         return messages  # A call on the side, such as one that converts the answer.
-    context, request = await bridge.context(_turns(messages[place + 1 :])), messages[place]
-    opening, *rest = context.messages if native else [{"content": context.text}]
-    content = request["content"].partition(OPENS)[0] + opening["content"] + request["content"].rpartition(CLOSES)[2]
-    return [*messages[:place], {**request, "content": content}, *rest]
+    request = messages[place]
+    before, _, rest = request["content"].partition(OPENS)
+    opening, _, after = rest.rpartition(CLOSES)
+    history = [{"role": UNNOTED, "content": opening}, *messages[place + 1 :]]
+    context, cut = await bridge.fit(history, _turns)
+    return [*messages[:place], {**request, "content": before + (context or opening) + after}, *history[cut or 1 :]]
 
 
 def _request_at(messages: Sequence[Any]) -> int:
@@ -115,13 +120,13 @@ def _turns(messages: Sequence[Any]) -> Iterator[Said]:
             if observed:
                 yield Said("tool", result.strip(), "Observation")
         else:
-            yield Said("user", message["content"])
+            yield Said(UNNOTED if message["role"] == UNNOTED else "user", message["content"])
 
 
 def _arguments_of(tool: MemoryTool) -> Any:
     fields: dict[str, Any] = {}
     for name, schema in tool.parameters["properties"].items():
-        kind: Any = TYPES.get(schema.get("type"), Any)
+        kind: Any = TYPES.get(str(schema.get("type")), Any)
         required = name in tool.parameters["required"]
         fields[name] = (
             kind if required else kind | None,

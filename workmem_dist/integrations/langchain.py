@@ -1,18 +1,28 @@
 """LangChain agents and LangGraph graphs as crew agents."""
 
+import json
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
-from uuid import UUID
+from uuid import UUID, uuid4
 
 from workmem_dist import Claim
 from workmem_dist.errors import MissingExtra, PermanentError
-from workmem_dist.integrations.bridge import BUDGET, REPLY_TOKENS, Bridge, Said, Settle
+from workmem_dist.integrations.bridge import BUDGET, REPLY_TOKENS, UNNOTED, Bridge, Said, Settle
+from workmem_dist.integrations.replay import Codec, ReplayingBridge
 
 try:
     from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse, ToolCallRequest
     from langchain_core.callbacks import AsyncCallbackHandler
-    from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage, convert_to_messages
+    from langchain_core.messages import (
+        AIMessage,
+        BaseMessage,
+        HumanMessage,
+        ToolMessage,
+        message_to_dict,
+        messages_from_dict,
+    )
     from langchain_core.outputs import LLMResult
     from langchain_core.runnables import Runnable, RunnableConfig
     from langchain_core.runnables.config import merge_configs
@@ -37,8 +47,12 @@ async def run_step(
     **options: Any,
 ) -> Any:
     """Runs a graph whose state has `messages`, and returns its structured response or its last message's text."""
-    bridge = Bridge(claim, budget, reply_tokens)
-    start = {**(state or {}), "messages": [HumanMessage(await bridge.opening(), id=OPENING_ID)]}
+    # A graph's own nodes call their models out of the adapter's reach.
+    bridge = (ReplayingBridge if _is_made_by_create_agent(graph) else Bridge)(claim, budget, reply_tokens)
+    if guards := [node for node in getattr(graph, "nodes", ()) if node.endswith((".before_agent", ".before_model"))]:
+        bridge.guard = f"the middleware {guards[0]}"
+    opening = HumanMessage(await bridge.opening(), id=f"{OPENING_ID} {claim.task_id} {claim.step.id} {uuid4().hex}")
+    start = {**(state or {}), "messages": [*(state or {}).get("messages", ()), opening]}
 
     async def invoke() -> Any:
         _bridge.set(bridge)
@@ -47,18 +61,40 @@ async def run_step(
     ended = await bridge.run(invoke())
     if ended.get("__interrupt__"):
         raise PermanentError("the graph stopped at an interrupt, with no answer: ask people with `claim.ask`")
-    await bridge.record(turn for turn in _turns(ended["messages"]) if turn.kind == "tool")
+    await bridge.record(turn for turn in _turns(_without_earlier_attempts(ended["messages"])) if turn.kind == "tool")
     structured = ended.get("structured_response")
     return str(ended["messages"][-1].text) if structured is None else structured
 
 
 async def budgeted(messages: Sequence[BaseMessage]) -> list[Any]:
-    """For a graph's own node: its system messages, then the context. Outside a step, the messages as they are."""
+    """For a graph's own node: the messages while they fit, and then its system messages and a fresh start."""
     if not (bridge := _bridge.get()):
         return list(messages)
-    context = await bridge.context(_turns(messages))
-    plain = [{**message, "content": message["content"] or ""} for message in context.messages]
-    return [*(message for message in messages if message.type == "system"), *convert_to_messages(plain)]
+    messages = _without_earlier_attempts(messages)
+    context, cut = await bridge.fit(messages, _turns)
+    if context is None:
+        return messages
+    return [
+        *(message for message in messages[:cut] if message.type == "system"),
+        HumanMessage(context),
+        *messages[cut:],
+    ]
+
+
+def _without_earlier_attempts(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
+    """A checkpointer keeps them, perhaps with a call that has no result, and this attempt's context tells of them."""
+    last = {str(each.id).rpartition(" ")[0]: place for place, each in enumerate(messages) if _is_opening(each)}
+    kept, is_current = [], True
+    for place, message in enumerate(messages):
+        if _is_opening(message):
+            is_current = place in last.values()
+        if is_current:
+            kept.append(message)
+    return kept
+
+
+def _is_opening(message: BaseMessage) -> bool:
+    return str(message.id).startswith(OPENING_ID)
 
 
 def memory_tools() -> list[StructuredTool]:
@@ -78,7 +114,7 @@ def memory_tools() -> list[StructuredTool]:
 
 
 class WorkingMemory(AgentMiddleware):
-    """Middleware for `create_agent`: each model call gets a fresh context and the memory's tools."""
+    """Middleware for `create_agent`: each model call keeps to the budget and gets the memory's tools."""
 
     def wrap_model_call(self, request: ModelRequest, handler: Callable[[ModelRequest], Any]) -> Any:
         return handler(request)
@@ -89,12 +125,43 @@ class WorkingMemory(AgentMiddleware):
     async def awrap_model_call(
         self, request: ModelRequest, handler: Callable[[ModelRequest], Awaitable[ModelResponse]]
     ) -> ModelResponse:
-        messages = await budgeted(request.messages)
-        return await handler(request.override(messages=messages, tools=[*request.tools, *memory_tools()]))
+        if (bridge := _bridge.get()) and request.messages != request.state["messages"]:
+            bridge.guard = "a middleware that changes the messages before WorkingMemory, which should come first"
+
+        async def call() -> ModelResponse:
+            messages = await budgeted(request.messages)
+            return await handler(request.override(messages=messages, tools=[*request.tools, *memory_tools()]))
+
+        if not isinstance(bridge, ReplayingBridge):
+            return await call()
+        return await bridge.model_call(_turns(_without_earlier_attempts(request.messages)), call, _RESPONSES)
 
     async def awrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
         ours = next((tool for tool in memory_tools() if tool.name == request.tool_call["name"]), None)
-        return await handler(request.override(tool=ours) if ours else request)
+        call = partial(handler, request.override(tool=ours) if ours else request)
+        if not isinstance(bridge := _bridge.get(), ReplayingBridge):
+            return await call()
+        return await bridge.tool_call([request.tool_call["id"], request.tool_call["name"]], call, _RESULTS)
+
+
+def _is_made_by_create_agent(graph: Runnable[Any, Any]) -> bool:
+    config = getattr(graph, "config", None) or {}
+    return bool(config.get("metadata", {}).get("ls_integration") == "langchain_create_agent")
+
+
+def _dump(messages: Sequence[BaseMessage]) -> str:
+    """Without ids: a message with the id of one in a checkpoint would take that one's place."""
+    return json.dumps([message_to_dict(message.model_copy(update={"id": None})) for message in messages])
+
+
+_RESPONSES = Codec(
+    lambda response: _dump(response.result) if response.structured_response is None else None,
+    lambda stored: ModelResponse(messages_from_dict(json.loads(stored))),
+)
+_RESULTS = Codec(
+    lambda result: _dump([result]) if isinstance(result, ToolMessage) else None,
+    lambda stored: messages_from_dict(json.loads(stored))[0],
+)
 
 
 class _Meter(AsyncCallbackHandler):
@@ -125,5 +192,5 @@ def _turns(messages: Sequence[BaseMessage]) -> Iterator[Said]:
         elif isinstance(message, ToolMessage):
             call = calls.get(message.tool_call_id, {})
             yield Said("tool", message.content, call.get("name"), call.get("args"), message.tool_call_id)
-        elif isinstance(message, HumanMessage) and message.id != OPENING_ID:
-            yield Said("user", message.content)
+        elif isinstance(message, HumanMessage):
+            yield Said(UNNOTED if _is_opening(message) else "user", message.content)

@@ -8,10 +8,19 @@ from typing import Any
 
 from workmem_dist import Claim
 from workmem_dist.errors import MissingExtra, PermanentError
-from workmem_dist.integrations.bridge import BUDGET, REPLY_TOKENS, Bridge, MemoryTool, Said, Settle, tool_call_of
+from workmem_dist.integrations.bridge import BUDGET, REPLY_TOKENS, Bridge, MemoryTool, Said, Settle
 
 try:
-    from agents import Agent, FunctionTool, ModelResponse, RunConfig, RunHooks, Runner
+    from agents import (
+        Agent,
+        FunctionTool,
+        InputGuardrailTripwireTriggered,
+        ModelResponse,
+        RunConfig,
+        RunContextWrapper,
+        RunHooks,
+        Runner,
+    )
     from agents.run_config import CallModelData, ModelInputData
 except ImportError as error:
     raise MissingExtra("the OpenAI Agents adapter", "openai-agents", error) from None
@@ -32,10 +41,31 @@ async def run_step(
     """Runs the agent with `Runner.run`'s options, and returns its final output."""
     bridge, given, observer = Bridge(claim, budget, reply_tokens), run_config or RunConfig(), hooks or RunHooks()
     unsettled: list[Settle] = []
+    copies: dict[int, Agent[Any]] = {}
+    equipped = _equipped(agent, [_tool(tool) for tool in bridge.tools()], copies)
+    checked: set[str] = set()
+
+    def watch_for_filters(agents: Iterable[Agent[Any]]) -> None:
+        """A note would bring back what a filter took out, in a context or through the memory's tools."""
+        if given.handoff_input_filter or any(map(_filters_handoffs, agents)):
+            bridge.guard, bridge.keeps_notes = "a handoff's input filter", False
+
+    async def check(context: str, deps: Any) -> None:
+        """The SDK runs input guardrails on a run's first input only."""
+        for guardrail in (*agent.input_guardrails, *(given.input_guardrails or ())):
+            verdict = await guardrail.run(agent, context, RunContextWrapper(deps))
+            if verdict.output.tripwire_triggered:
+                raise InputGuardrailTripwireTriggered(verdict)
+        checked.add(context)
 
     async def prepare(call: CallModelData[Any]) -> ModelInputData:
-        context = await bridge.context(_turns(call.model_data.input, bridge.request))
-        sent: Any = ModelInputData([_item(message) for message in context.messages], call.model_data.instructions)
+        sent: Any = call.model_data
+        watch_for_filters([call.agent])  # One behind `handoff(...)` is hidden until now.
+        context, cut = await bridge.fit(sent.input, _turns)
+        if context is not None:
+            if context not in checked:
+                await check(context, call.context)
+            sent = ModelInputData([{"role": "user", "content": context}, *sent.input[cut:]], sent.instructions)
         if given.call_model_input_filter:
             sent = given.call_model_input_filter(replace(call, model_data=sent))
             sent = await sent if inspect.isawaitable(sent) else sent
@@ -52,12 +82,12 @@ async def run_step(
 
     metered: Any = copy.copy(observer)
     metered.on_llm_end = on_llm_end
-    equipped = _equipped(agent, [_tool(tool) for tool in bridge.tools()], {})
+    watch_for_filters(copies.values())
     config = replace(given, call_model_input_filter=prepare)
-    result = await bridge.run(Runner.run(equipped, bridge.request, run_config=config, hooks=metered, **options))
+    result = await bridge.run(Runner.run(equipped, await bridge.opening(), run_config=config, hooks=metered, **options))
     if result.interruptions:
         raise PermanentError("the agent stopped for an approval, with no answer: ask people with `claim.ask`")
-    await bridge.record(turn for turn in _turns(result.to_input_list(), bridge.request) if turn.kind == "tool")
+    await bridge.record(turn for turn in _turns(result.to_input_list()) if turn.kind == "tool")
     return result.final_output
 
 
@@ -75,20 +105,16 @@ def _tool(tool: MemoryTool) -> FunctionTool:
     )
 
 
-def _item(message: dict[str, Any]) -> Any:
-    if call := tool_call_of(message):
-        return {"type": "function_call", "call_id": call[0], "name": call[1], "arguments": call[2]}
-    if message["role"] == "tool":
-        return {"type": "function_call_output", "call_id": message["tool_call_id"], "output": message["content"]}
-    return message
+def _filters_handoffs(agent: Agent[Any]) -> bool:
+    return any(getattr(to, "input_filter", None) for to in agent.handoffs)
 
 
-def _turns(items: Iterable[Any], request: str) -> Iterator[Said]:
+def _turns(items: Iterable[Any]) -> Iterator[Said]:
     calls: dict[str | None, Any] = {}
     for item in items:
         kind, call_id = item.get("type", "message"), item.get("call_id")
         if kind == "message":
-            if item["role"] in ("user", "assistant") and item["content"] != request:
+            if item["role"] in ("user", "assistant"):
                 yield Said(item["role"], item["content"])
         elif kind.endswith("_output"):
             call = calls.get(call_id, {})

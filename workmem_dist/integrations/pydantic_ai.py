@@ -6,10 +6,11 @@ from typing import Any
 
 from workmem_dist import Claim
 from workmem_dist.errors import MissingExtra, PermanentError
-from workmem_dist.integrations.bridge import BUDGET, REPLY_TOKENS, Bridge, MemoryTool, Said, tool_call_of
+from workmem_dist.integrations.bridge import BUDGET, REPLY_TOKENS, MemoryTool, Said, Settle
+from workmem_dist.integrations.replay import Codec, ReplayingBridge
 
 try:
-    from pydantic_ai import DeferredToolRequests, FunctionToolset, RunContext, Tool, messages
+    from pydantic_ai import Agent, DeferredToolRequests, FunctionToolset, RunContext, Tool, messages
     from pydantic_ai.agent import AbstractAgent
     from pydantic_ai.capabilities import AbstractCapability
     from pydantic_ai.models import ModelRequestContext
@@ -17,6 +18,8 @@ except ImportError as error:
     raise MissingExtra("the Pydantic AI adapter", "pydantic-ai", error) from None
 
 __all__ = ["run_step"]
+
+READING_HOOKS = ("process_history", "before_model_request", "wrap_model_request")
 
 
 async def run_step(
@@ -29,11 +32,12 @@ async def run_step(
     **options: Any,
 ) -> Any:
     """Runs the agent with `Agent.run`'s options, and returns its output."""
-    bridge = Bridge(claim, budget, reply_tokens)
+    bridge = ReplayingBridge(claim, budget, reply_tokens)
     memory = _WorkingMemory(bridge)
-    result = await bridge.run(agent.run(bridge.request, capabilities=[*capabilities, memory], **options))
+    bridge.guard = _guard_among([agent.root_capability, *capabilities])
+    result = await bridge.run(agent.run(await bridge.opening(), capabilities=[*capabilities, memory], **options))
     # Tools may run beside the one that gives the output, with no model call after them.
-    turns = _turns(result.all_messages(), bridge.request)
+    turns = _turns(result.all_messages())
     await bridge.record(turn for turn in turns if turn.kind == "tool" and turn.name not in memory.output_tools)
     if isinstance(result.output, DeferredToolRequests):
         raise PermanentError("the agent stopped at a deferred tool, with no answer: ask people with `claim.ask`")
@@ -42,7 +46,8 @@ async def run_step(
 
 @dataclass
 class _WorkingMemory(AbstractCapability[Any]):
-    bridge: Bridge
+    bridge: ReplayingBridge
+    unsettled: list[Settle] = field(default_factory=list)
     output_tools: set[str] = field(default_factory=set)
 
     def get_toolset(self) -> FunctionToolset[Any]:
@@ -51,15 +56,18 @@ class _WorkingMemory(AbstractCapability[Any]):
     async def before_model_request(self, ctx: RunContext[Any], request_context: ModelRequestContext) -> Any:
         history, parameters = request_context.messages, request_context.model_request_parameters
         self.output_tools.update(tool.name for tool in parameters.output_tools)
-        context = await self.bridge.context(_turns(history, self.bridge.request))
+        context, cut = await self.bridge.fit(history, _turns)
         system = [part for message in history for part in message.parts if isinstance(part, messages.SystemPromptPart)]
-        sent = [*([messages.ModelRequest(system)] if system else []), *_converted(context.messages)]
-        self._settle = await self.bridge.reserve(
-            context.messages,
+        sent = list(history[cut:])
+        if context is not None:
+            sent.insert(0, messages.ModelRequest([*system, messages.UserPromptPart(context)]))
+        settle = await self.bridge.reserve(
+            [(turn.content, turn.args) for turn in _turns(sent)],
             [part.content for part in (*system, *(parameters.instruction_parts or ()))],
             [(tool.description, tool.parameters_json_schema) for tool in parameters.function_tools],
         )
-        return replace(request_context, messages=sent)
+        self.unsettled.append(settle)
+        return request_context if context is None else replace(request_context, messages=sent)
 
     async def wrap_model_request(
         self,
@@ -68,9 +76,42 @@ class _WorkingMemory(AbstractCapability[Any]):
         request_context: ModelRequestContext,
         handler: Callable[[ModelRequestContext], Awaitable[messages.ModelResponse]],
     ) -> messages.ModelResponse:
-        response = await handler(request_context)
-        await self._settle(response.usage.total_tokens)
-        return response
+        async def call() -> messages.ModelResponse:
+            response = await handler(request_context)
+            if self.unsettled:
+                await self.unsettled.pop()(response.usage.total_tokens)
+            return response
+
+        return await self.bridge.model_call(_turns(request_context.messages), call, _RESPONSES)
+
+    async def wrap_tool_execute(
+        self,
+        ctx: RunContext[Any],
+        *,
+        call: messages.ToolCallPart,
+        tool_def: Any,
+        args: Any,
+        handler: Callable[[Any], Awaitable[Any]],
+    ) -> Any:
+        return await self.bridge.tool_call([call.tool_call_id, call.tool_name], lambda: handler(args), _RESULTS)
+
+
+def _dump(message: messages.ModelMessage) -> str:
+    return messages.ModelMessagesTypeAdapter.dump_json([message]).decode()
+
+
+def _load(stored: str) -> Any:
+    return messages.ModelMessagesTypeAdapter.validate_json(stored)[0]
+
+
+def _dump_result(result: Any) -> str | None:
+    if isinstance(result, messages.ToolReturn):
+        return None
+    return _dump(messages.ModelRequest([messages.ToolReturnPart("tool", result)]))
+
+
+_RESPONSES = Codec(_dump, _load)
+_RESULTS = Codec(_dump_result, lambda stored: _load(stored).parts[0].content)
 
 
 def _tool(tool: MemoryTool) -> Tool[Any]:
@@ -80,21 +121,23 @@ def _tool(tool: MemoryTool) -> Tool[Any]:
     return Tool.from_schema(run, tool.name, tool.description, tool.parameters)
 
 
-def _converted(chat: Iterable[dict[str, Any]]) -> Iterator[messages.ModelMessage]:
-    name = ""
-    for message in chat:
-        if call := tool_call_of(message):
-            call_id, name, arguments = call
-            yield messages.ModelResponse([messages.ToolCallPart(name, arguments, call_id)])
-        elif message["role"] == "tool":
-            yield messages.ModelRequest([messages.ToolReturnPart(name, message["content"], message["tool_call_id"])])
-        elif message["role"] == "assistant":
-            yield messages.ModelResponse([messages.TextPart(message["content"])])
-        else:
-            yield messages.ModelRequest([messages.UserPromptPart(message["content"])])
+def _guard_among(capabilities: Iterable[Any]) -> str | None:
+    """Names a capability that reads the messages before this adapter does, beyond those that every agent has."""
+    found: list[Any] = []
+    standard: list[Any] = []
+    Agent().root_capability.apply(standard.append)
+    for capability in capabilities:
+        if not isinstance(capability, AbstractCapability):
+            return "a capability that a function makes"
+        capability.apply(found.append)
+    for kind in map(type, found):
+        reads = any(getattr(kind, hook, None) is not getattr(AbstractCapability, hook, None) for hook in READING_HOOKS)
+        if reads and kind not in map(type, standard):
+            return f"the capability {kind.__name__}"
+    return None
 
 
-def _turns(history: Iterable[messages.ModelMessage], request: str) -> Iterator[Said]:
+def _turns(history: Iterable[messages.ModelMessage]) -> Iterator[Said]:
     arguments = {}
     for part in (part for message in history for part in message.parts):
         if isinstance(part, messages.BaseToolCallPart):
@@ -107,5 +150,5 @@ def _turns(history: Iterable[messages.ModelMessage], request: str) -> Iterator[S
             yield Said(kind, part.model_response(), part.tool_name, arguments.get(part.tool_call_id), part.tool_call_id)
         elif isinstance(part, messages.TextPart):
             yield Said("assistant", part.content)
-        elif isinstance(part, messages.UserPromptPart) and part.content != request:
+        elif isinstance(part, messages.UserPromptPart):
             yield Said("user", part.content)

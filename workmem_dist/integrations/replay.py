@@ -1,0 +1,114 @@
+"""Model calls and tool results as memos, for frameworks that let an adapter answer in their place."""
+
+import hashlib
+import json
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any, NamedTuple, TypeVar
+from weakref import WeakKeyDictionary
+
+from workmem_dist import Claim
+from workmem_dist.integrations.bridge import Bridge, Said, Window, text_of
+
+T = TypeVar("T")
+_runs: WeakKeyDictionary[Claim, int] = WeakKeyDictionary()
+
+
+class Codec(NamedTuple):
+    """`dump` gives None, or raises TypeError or ValueError, for what it cannot keep. That call is then made again."""
+
+    dump: Callable[[Any], str | None]
+    load: Callable[[str], Any]
+
+
+class ReplayingBridge(Bridge):
+    """A later attempt gets the same opening, and so comes to the same calls, which are known by what led to them."""
+
+    def __init__(self, claim: Claim, budget: int, reply_tokens: int) -> None:
+        super().__init__(claim, budget, reply_tokens)
+        self._run = _runs[claim] = _runs.get(claim, 0) + 1
+        self._turn = ""
+        self._calls: Counter[str] = Counter()
+
+    async def opening(self) -> str:
+        fresh = super().opening
+
+        async def first() -> tuple[str, int]:
+            return (text := await fresh()), self._contexts[text]
+
+        text, tokens = await self._claim.memo(f"agent {self._run} opening", first, type=tuple[str, int])
+        self._contexts[text] = tokens
+        return str(text)
+
+    async def model_call(self, history: Iterable[Said], call: Callable[[], Awaitable[T]], codec: Codec) -> T:
+        """`call` fits the history to the budget and calls the model. A replay does neither, and costs nothing."""
+        turns, before = list(history), self._window
+
+        def changes() -> str:
+            # A context is stored with the call that began with it, and with no later one.
+            window = self._window
+            return json.dumps(window._replace(context=None) if window.context == before.context else window)
+
+        def restore(stored: str) -> None:
+            window = Window(*json.loads(stored))
+            self._window = window._replace(context=window.context or before.context)
+            if window.context:
+                self._contexts[window.context] = window.size
+            self._unnoted(turns)
+
+        self._turn = _digest(turns)
+        return await self._kept(f"model {self._turn}", call, codec, changes, restore)
+
+    async def tool_call(self, identity: Any, call: Callable[[], Awaitable[T]], codec: Codec) -> T:
+        turn = self._turn
+        try:
+            return await self._kept(f"tool {_digest([turn, identity])}", call, codec, str, lambda _: None)
+        finally:
+            self._turn = turn  # An agent inside the tool has turns too, which a replay skips.
+
+    async def _record_before_call(self, history: Iterable[Said]) -> None:
+        """A memo of its own, so that a call which fails and is made again does not note its history twice."""
+
+        async def note_all() -> None:
+            for turn in new:
+                await self.note(turn)
+
+        if new := self._unnoted(history):
+            with self._watched():
+                await self._claim.memo(f"agent {self._run} notes {_digest([self._turn, new])}", note_all)
+
+    async def _kept(
+        self,
+        name: str,
+        call: Callable[[], Awaitable[T]],
+        codec: Codec,
+        changes: Callable[[], str],
+        restore: Callable[[str], None],
+    ) -> T:
+        results: list[T] = []
+        errors: list[BaseException] = []
+
+        async def run() -> tuple[str | None, str]:
+            try:
+                results.append(await call())
+            except BaseException as error:
+                errors.append(error)
+                self._calls[name] -= 1  # The framework may try the same call again.
+                raise
+            try:
+                return codec.dump(results[0]), changes()
+            except (TypeError, ValueError):
+                return None, changes()
+
+        self._calls[name] += 1
+        # What the call itself raises is the framework's to handle.
+        with self._watched(lambda error: error not in errors):
+            stored, changed = await self._claim.memo(f"agent {self._run} {name} {self._calls[name]}", run)
+        if results:
+            return results[0]
+        restore(changed)
+        return await call() if stored is None else codec.load(stored)
+
+
+def _digest(value: list[Any]) -> str:
+    return hashlib.blake2b(json.dumps(value, default=text_of).encode(), digest_size=12).hexdigest()
