@@ -2,6 +2,7 @@
 
 import asyncio
 
+import agents
 import pytest
 from langchain.agents import create_agent
 from langgraph.checkpoint.memory import InMemorySaver
@@ -10,7 +11,7 @@ from scripted_model import TOKENS_A_CALL, Call
 from support import running
 
 from workmem_dist import Crew, NotFound, Step
-from workmem_dist.integrations import langchain, pydantic_ai
+from workmem_dist.integrations import langchain, openai_agents, pydantic_ai
 
 pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("local_model")]
 
@@ -22,11 +23,24 @@ def with_langchain(tools, claim, checkpointer):
     return langchain.run_step(agent, claim, config={"configurable": {"thread_id": "ann"}})
 
 
+def with_openai_agents(tools, claim, _checkpointer, use_responses=True):
+    agent = agents.Agent(name="Clerk", model="gpt-4.1-mini", tools=[*map(agents.function_tool, tools)])
+    config = agents.RunConfig(model_provider=agents.OpenAIProvider(use_responses=use_responses), tracing_disabled=True)
+    return openai_agents.run_step(agent, claim, run_config=config)
+
+
+def with_openai_agents_on_chat(*given):
+    return with_openai_agents(*given, use_responses=False)
+
+
 def with_pydantic_ai(tools, claim, _checkpointer):
     return pydantic_ai.run_step(Agent("openai:gpt-4.1-mini", tools=tools), claim)
 
 
-@pytest.mark.parametrize("run_step", [with_langchain, with_pydantic_ai])
+RUNS = [with_langchain, with_openai_agents, with_openai_agents_on_chat, with_pydantic_ai]
+
+
+@pytest.mark.parametrize("run_step", RUNS)
 async def test_the_approved_call_runs_and_the_mail_beside_it_goes_once(memory, model, run_step):
     done, mailed, saver = [], asyncio.Event(), InMemorySaver()
 
@@ -68,7 +82,7 @@ async def test_the_approved_call_runs_and_the_mail_beside_it_goes_once(memory, m
     assert [(await task.read(f"note:{n}")).text for n in (2, 3)] == last.results
 
 
-@pytest.mark.parametrize("run_step", [with_langchain, with_pydantic_ai])
+@pytest.mark.parametrize("run_step", RUNS)
 async def test_a_retry_repeats_only_the_call_that_failed(memory, model, run_step):
     looked, saver, crew = [], InMemorySaver(), Crew()
 

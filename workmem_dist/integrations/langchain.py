@@ -141,7 +141,7 @@ class WorkingMemory(AgentMiddleware):
         call = partial(handler, request.override(tool=ours) if ours else request)
         if not isinstance(bridge := _bridge.get(), ReplayingBridge):
             return await call()
-        return await bridge.tool_call([request.tool_call["id"], request.tool_call["name"]], call, _RESULTS)
+        return await bridge.call([request.tool_call["id"], request.tool_call["name"]], call, _RESULTS)
 
 
 def _is_made_by_create_agent(graph: Runnable[Any, Any]) -> bool:

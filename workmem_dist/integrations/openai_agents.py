@@ -2,26 +2,32 @@
 
 import copy
 import inspect
-from collections.abc import Iterable, Iterator
+import json
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
 from workmem_dist import Claim
 from workmem_dist.errors import MissingExtra, PermanentError
 from workmem_dist.integrations.bridge import BUDGET, REPLY_TOKENS, Bridge, MemoryTool, Said, Settle
+from workmem_dist.integrations.replay import Codec, ReplayingBridge
 
 try:
     from agents import (
         Agent,
         FunctionTool,
         InputGuardrailTripwireTriggered,
+        Model,
         ModelResponse,
         RunConfig,
         RunContextWrapper,
         RunHooks,
         Runner,
+        Usage,
     )
+    from agents.items import TResponseOutputItem
     from agents.run_config import CallModelData, ModelInputData
+    from pydantic import TypeAdapter
 except ImportError as error:
     raise MissingExtra("the OpenAI Agents adapter", "openai-agents", error) from None
 
@@ -39,11 +45,14 @@ async def run_step(
     **options: Any,
 ) -> Any:
     """Runs the agent with `Runner.run`'s options, and returns its final output."""
-    bridge, given, observer = Bridge(claim, budget, reply_tokens), run_config or RunConfig(), hooks or RunHooks()
+    given, observer = run_config or RunConfig(), hooks or RunHooks()
+    # The agent behind a `handoff(...)` is out of the adapter's reach.
+    bridge = (ReplayingBridge if _all_are_known(agent, set()) else Bridge)(claim, budget, reply_tokens)
     unsettled: list[Settle] = []
     copies: dict[int, Agent[Any]] = {}
     equipped = _equipped(agent, [_tool(tool) for tool in bridge.tools()], copies)
     checked: set[str] = set()
+    fit = bridge.fit_once if isinstance(bridge, ReplayingBridge) else bridge.fit
 
     def watch_for_filters(agents: Iterable[Agent[Any]]) -> None:
         """A note would bring back what a filter took out, in a context or through the memory's tools."""
@@ -61,7 +70,7 @@ async def run_step(
     async def prepare(call: CallModelData[Any]) -> ModelInputData:
         sent: Any = call.model_data
         watch_for_filters([call.agent])  # One behind `handoff(...)` is hidden until now.
-        context, cut = await bridge.fit(sent.input, _turns)
+        context, cut = await fit(sent.input, _turns)
         if context is not None:
             if context not in checked:
                 await check(context, call.context)
@@ -69,10 +78,8 @@ async def run_step(
         if given.call_model_input_filter:
             sent = given.call_model_input_filter(replace(call, model_data=sent))
             sent = await sent if inspect.isawaitable(sent) else sent
-        tools = [
-            (tool.description, tool.params_json_schema) for tool in call.agent.tools if isinstance(tool, FunctionTool)
-        ]
-        unsettled.append(await bridge.reserve(sent.instructions, sent.input, tools))
+        if not isinstance(bridge, ReplayingBridge):
+            unsettled.append(await _reserve(bridge, sent.instructions, sent.input, call.agent.tools))
         return sent  # type: ignore[no-any-return]
 
     async def on_llm_end(context: Any, agent: Agent[Any], response: ModelResponse) -> None:
@@ -84,11 +91,75 @@ async def run_step(
     metered.on_llm_end = on_llm_end
     watch_for_filters(copies.values())
     config = replace(given, call_model_input_filter=prepare)
+    if isinstance(bridge, ReplayingBridge):
+        _add_replay(bridge, copies.values(), config)
     result = await bridge.run(Runner.run(equipped, await bridge.opening(), run_config=config, hooks=metered, **options))
     if result.interruptions:
         raise PermanentError("the agent stopped for an approval, with no answer: ask people with `claim.ask`")
     await bridge.record(turn for turn in _turns(result.to_input_list()) if turn.kind == "tool")
     return result.final_output
+
+
+async def _reserve(bridge: Bridge, instructions: str | None, items: Any, tools: Iterable[Any]) -> Settle:
+    schemas = [(tool.description, tool.params_json_schema) for tool in tools if isinstance(tool, FunctionTool)]
+    return await bridge.reserve(instructions, items, schemas)
+
+
+def _all_are_known(agent: Any, met: set[int]) -> bool:
+    if id(agent) in met:
+        return True
+    met.add(id(agent))
+    return isinstance(agent, Agent) and all(_all_are_known(to, met) for to in agent.handoffs)
+
+
+def _add_replay(bridge: ReplayingBridge, agents: Iterable[Agent[Any]], config: RunConfig) -> None:
+    """Gives this run's copies of the agents and the config models and tools that go through memos."""
+
+    def model_of(model: Any) -> Any:
+        async def get_response(**request: Any) -> ModelResponse:
+            async def call() -> ModelResponse:
+                settle = await _reserve(bridge, request["system_instructions"], request["input"], request["tools"])
+                response: ModelResponse = await model.get_response(**request)
+                await settle(response.usage.total_tokens)
+                return response
+
+            return await bridge.call("reply", call, _RESPONSES)
+
+        return _with(model, get_response=get_response) if isinstance(model, Model) else model
+
+    def tool_of(tool: Any) -> Any:
+        async def invoke(context: Any, args: str) -> Any:
+            identity = [context.tool_call_id, tool.name]
+            return await bridge.call(identity, lambda: tool.on_invoke_tool(context, args), _RESULTS)
+
+        return _with(tool, on_invoke_tool=invoke) if isinstance(tool, FunctionTool) else tool
+
+    provider = config.model_provider
+    config.model_provider = _with(provider, get_model=lambda name: model_of(provider.get_model(name)))
+    config.model = model_of(config.model)
+    for agent in agents:
+        agent.model, agent.tools = model_of(agent.model), list(map(tool_of, agent.tools))
+
+
+def _with(original: Any, **methods: Callable[..., Any]) -> Any:
+    vars(twin := copy.copy(original)).update(methods)
+    return twin
+
+
+def _dump_response(response: ModelResponse) -> str:
+    items = [item.model_dump(mode="json", by_alias=True, exclude_unset=True) for item in response.output]
+    _ITEMS.validate_python(items)  # The SDK takes replies unchecked, and one that would not load is not kept.
+    return json.dumps([items, response.response_id])
+
+
+def _load_response(stored: str) -> ModelResponse:
+    items, response_id = json.loads(stored)
+    return ModelResponse(_ITEMS.validate_python(items), Usage(), response_id)
+
+
+_ITEMS = TypeAdapter(list[TResponseOutputItem])
+_RESPONSES = Codec(_dump_response, _load_response)
+_RESULTS = Codec(lambda result: text if json.loads(text := json.dumps(result)) == result else None, json.loads)
 
 
 def _equipped(agent: Agent[Any], tools: list[FunctionTool], copies: dict[int, Agent[Any]]) -> Agent[Any]:

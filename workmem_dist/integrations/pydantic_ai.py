@@ -93,7 +93,7 @@ class _WorkingMemory(AbstractCapability[Any]):
         args: Any,
         handler: Callable[[Any], Awaitable[Any]],
     ) -> Any:
-        return await self.bridge.tool_call([call.tool_call_id, call.tool_name], lambda: handler(args), _RESULTS)
+        return await self.bridge.call([call.tool_call_id, call.tool_name], lambda: handler(args), _RESULTS)
 
 
 def _dump(message: messages.ModelMessage) -> str:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -59,10 +59,18 @@ class ReplayingBridge(Bridge):
         self._turn = _digest(turns)
         return await self._kept(f"model {self._turn}", call, codec, changes, restore)
 
-    async def tool_call(self, identity: Any, call: Callable[[], Awaitable[T]], codec: Codec) -> T:
+    async def fit_once(
+        self, history: Sequence[T], turns: Callable[[Sequence[T]], Iterable[Said]]
+    ) -> tuple[str | None, int]:
+        """For a framework that prepares a request in one hook and sends it in another, through `call`."""
+        window = Codec(lambda _: "", lambda _: (self._window.context, self._window.cut))
+        return await self.model_call(turns(history), lambda: self.fit(history, turns), window)
+
+    async def call(self, identity: Any, call: Callable[[], Awaitable[T]], codec: Codec) -> T:
+        """Work that belongs to the newest turn, such as a tool."""
         turn = self._turn
         try:
-            return await self._kept(f"tool {_digest([turn, identity])}", call, codec, str, lambda _: None)
+            return await self._kept(f"call {_digest([turn, identity])}", call, codec, str, lambda _: None)
         finally:
             self._turn = turn  # An agent inside the tool has turns too, which a replay skips.
 
@@ -91,6 +99,7 @@ class ReplayingBridge(Bridge):
         async def run() -> tuple[str | None, str]:
             try:
                 results.append(await call())
+                self.raise_if_stopped()  # The framework may have turned the stop into a result.
             except BaseException as error:
                 errors.append(error)
                 self._calls[name] -= 1  # The framework may try the same call again.
