@@ -104,3 +104,17 @@ async def test_a_retry_repeats_only_the_call_that_failed(memory, model, run_step
     assert (await task.read("note:1")).text == "it is disputed"
     with pytest.raises(NotFound):
         await task.read("note:2")
+
+
+@pytest.mark.parametrize("run_step", RUNS)
+async def test_a_constraint_that_is_added_during_a_run_reaches_the_next_model_call(memory, model, run_step):
+    task = await memory.create_task("Tidy up", [Step("tidy")])
+
+    async def look() -> str:
+        """Look around."""
+        await task.constrain("Delete nothing")
+        return "some files"
+
+    model.says(Call("look", {}), "Done")
+    assert await run_step([look], await memory.claim("default", wait=20), InMemorySaver()) == "Done"
+    assert ["Delete nothing" in prompt.text for prompt in model.prompts] == [False, True]

@@ -115,8 +115,13 @@ class Bridge:
         context, cut, mark, last_size = self._window
         size = sum(map(self._size_of, [Said(UNNOTED, context), *turns(history[cut:])]))
         was_rewritten = len(history) < cut or _mark_of(turns(history[:cut][-1:])) != mark
-        if size > self._budget or was_rewritten:
+        has_new_rule = await self._lacks_a_constraint(context or next(iter(self._contexts), None))
+        if size > self._budget or was_rewritten or has_new_rule:
             with self._watched():
+                if self.guard and has_new_rule:
+                    raise PermanentError(
+                        f"a constraint was added, and a context with it would go around {self.guard}: redo the step"
+                    )
                 if self.guard:
                     raise PermanentError(
                         f"the agent's messages no longer fit budget={self._budget}, and a context in their place "
@@ -126,6 +131,13 @@ class Bridge:
             cut, mark, size = len(history), _mark_of(turns(history[-1:])), self._contexts[context]
         self._window = Window(context, cut, mark, size)
         return context, cut
+
+    async def _lacks_a_constraint(self, context: str | None) -> bool:
+        if context is None:
+            return False
+        with self._watched():
+            page = await self._claim.read("constraints", budget=2 * self._budget)
+        return page.next is not None or any(rule not in context for rule in msgspec.json.decode(page.text))
 
     async def _context(self, newest: int, closing: str) -> str:
         wanted = min(self._budget * OPENING + newest, self._budget * MOST_OPENING)

@@ -17,7 +17,7 @@ try:
     from mcp.server.mcpserver import MCPServer
     from mcp.server.mcpserver.exceptions import ToolError
     from mcp.types import ToolAnnotations
-    from pydantic import Field
+    from pydantic import Field, WithJsonSchema
 except ImportError as error:
     raise MissingExtra("`workmem mcp`", "mcp", error) from None
 

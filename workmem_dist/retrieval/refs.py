@@ -45,6 +45,8 @@ class Refs:
     async def text_of(self, ref: str) -> str:
         if (lines := await self._list(ref)) is not None:
             return "\n".join(map(" ".join, lines))
+        if ref == "constraints":
+            return await self._constraints()
         kind, _, name = ref.partition(":")
         items: dict[str, Callable[[str], Awaitable[str | None]]] = {
             "fact": self._fact,
@@ -76,6 +78,11 @@ class Refs:
             "index": [self._facts, self._plan, self._notes, self._session],
         }
         return [line for part in lists[ref] for line in await part()] if ref in lists else None
+
+    async def _constraints(self) -> str:
+        viewer = self._viewer
+        viewer.show_constraints(await self._task.state())
+        return encode([*await self._task.constraints.read(viewer.serial) | dict(viewer.staged_constraints)])
 
     async def _fact(self, key: str) -> str | None:
         if not is_name(key):
