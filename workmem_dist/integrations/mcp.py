@@ -44,15 +44,8 @@ Held = Annotated[str, Field(description="The claim that claim_step gave you.")]
 Source = Annotated[str, Field(description="Your claim, or a task's id.")]
 Wait = Annotated[float, Field(ge=0, description=f"Seconds to wait, up to {LONGEST_WAIT}.")]
 # A strict schema has no way to say "any type" but to list them.
-Json = (
-    str
-    | int
-    | float
-    | bool
-    | dict[str, Any]
-    | list[str | int | float | bool | dict[str, Any] | list[Any] | None]
-    | None
-)
+_ITEMS = [{"type": kind} for kind in ("string", "number", "boolean", "null", "object")]
+AnyJson = Annotated[Any, WithJsonSchema({"anyOf": [*_ITEMS, {"type": "array", "items": {"anyOf": _ITEMS}}]})]
 Steps = Annotated[
     list[dict[str, Any]] | str,
     Field(description='Such as [{"id": "b", "instruction": "...", "role": "writer", "after": ["a"]}].'),
