@@ -29,11 +29,14 @@ HANDLES = {
     "Memory",
     "Step",
     "Task",
+    "Thread",
     "connect",
     "sync",
     "testing",
 }
 RECORDS = {
+    "Call",
+    "Reply",
     "Member",
     "Turn",
     "Correction",
@@ -61,7 +64,7 @@ def test_the_export_list():
     assert all(issubclass(getattr(workmem_dist, name), WorkmemError) for name in ERRORS)
 
 
-@pytest.mark.parametrize("name", ["Memory", "Task", "Claim", "Session"])
+@pytest.mark.parametrize("name", ["Memory", "Task", "Claim", "Session", "Thread"])
 def test_sync_methods_have_the_signatures_of_the_async_ones(name):
     def signatures(owner):
         methods = inspect.getmembers(getattr(owner, name), inspect.isfunction)
