@@ -241,3 +241,57 @@ async def test_an_effect_rests_for_good_on_what_a_memo_read(memory, task, work, 
     await (await claimed(memory)).complete()
     await task.correct("size", 7)
     assert (await statuses(task))["quote"] == "waiting"
+
+
+@pytest.mark.parametrize("while_running", [False, True])
+async def test_a_correction_keeps_the_memos_before_the_wrong_read_with_their_notes(memory, task, work, while_running):
+    async def look(key):
+        await claim.increment("looks")
+        return await claim.note(f"{key} is {await claim.get(key)}")
+
+    async def attempt():
+        return [await work(claim, key, lambda key=key: look(key)) for key in ("other", "size", "absent")]
+
+    for size in 7, 8:
+        claim = await claimed(memory)
+        await attempt()
+        if while_running:
+            await task.correct("size", size)
+            with pytest.raises(Conflict):
+                await claim.complete()
+        else:
+            await claim.release()
+            await task.correct("size", size)
+    claim = await claimed(memory)
+    first, *_ = await attempt()
+    text = (await claim.context(2000)).text
+    assert [text.count(note) for note in ("other is 1", "size is 1", "size is 7", "size is 8")] == [1, 0, 0, 1]
+    assert (await claim.read(first)).text == "other is 1"
+    await claim.complete()
+    assert (work.calls, await task.get("looks")) == (["other", *["size", "absent"] * 3], 3)
+    await task.correct("other", 2)
+    assert (await statuses(task))["quote"] == "ready"
+
+
+async def test_a_correction_keeps_no_memo_that_followed_an_answer_or_an_old_input(memory, work):
+    task = await memory.create_task("Goal", [Step("a"), Step("b", after="a")], facts={"size": 1})
+    await (await claimed(memory)).complete(1)
+
+    async def attempt():
+        claim = await claimed(memory)
+        await work(claim, "early")
+        with pytest.raises(LeaseLost):
+            await claim.ask("Go?")
+        await task.answer("b", True)
+        claim = await claimed(memory)
+        await work(claim, "late"), await work(claim, "reads", lambda: claim.get("size"))
+        await claim.release()
+
+    await attempt()
+    await task.correct("size", 2)
+    await attempt()
+    await task.redo("a")
+    await task.correct("size", 3)
+    await (await claimed(memory)).complete(2)
+    await attempt()
+    assert work.calls == ["early", "late", "reads", "late", "reads", "early", "late", "reads"]

@@ -132,6 +132,18 @@ async def a_step_asks_twice(memory):
     assert await announced(task, "step.waiting", "step.answered") == [2, 1]
 
 
+@loses("carry_memo")
+async def a_memo_outlasts_a_correction(memory):
+    task, claim = await started(memory, facts={"rate": 1})
+    await claim.memo("first", lambda: claim.note("kept"))
+    await claim.memo("second", lambda: claim.get("rate"))
+    await claim.release()
+    await task.correct("rate", 2)
+    claim = await claimed(memory)
+    assert [await claim.memo(key, lambda: None) for key in ("first", "second")] == ["note:1", None]
+    assert await claim.note("next") == "note:3"
+
+
 @loses("redo", "correct", "skip", "add_steps")
 async def an_operator_steers(memory):
     task, claim = await started(memory, facts={"rate": 1}, keep_open=True)

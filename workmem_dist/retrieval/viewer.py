@@ -100,7 +100,8 @@ class Viewer:
                     self._notes[str(number)] = read = reads.of_notes(note.step, author)
                     if author.outdated_notes and not self._is_later(note.step, author.order or NEVER):
                         self._rely_on(read)  # Its redo is yet to write what may take this note's place.
-                if number <= author.notes_from or (not is_own and self._is_later(note.step, author.order or NEVER)):
+                is_outdated = number <= author.notes_from and number not in self._transaction.replayed_notes
+                if is_outdated or (not is_own and self._is_later(note.step, author.order or NEVER)):
                     continue
             kept[number] = note
         return kept

@@ -26,11 +26,12 @@ class Journals:
     def __init__(self, io: TaskIO) -> None:
         self._io = io
 
-    async def read(self, step_id: str) -> dict[tuple[str, str], JournalEntry]:
+    async def read(self, step_id: str, round: int | None = None) -> dict[tuple[str, str], JournalEntry]:
         """What the step's next run replays, by kind and key, in order. It takes one call unless it is long."""
         entries, after, more = {}, dict[int, str](), True
+        of_round = {} if round is None else {"round": round}
         while more:
-            eras = await self._io.query("read_journal", step=step_id, limit=VALUES_A_CALL, after=after)
+            eras = await self._io.query("read_journal", step=step_id, limit=VALUES_A_CALL, after=after, **of_round)
             for number, members in enumerate(eras, 1):
                 for member in members:
                     kind, key, entry = member.split("\t", 2)
@@ -64,6 +65,15 @@ class Journals:
     async def record_memo(self, by: Credentials, key: str, stored: str, reads: Sequence[Read]) -> None:
         reads = await pin_all_but_a_page(self._io, by, reads, "note")
         await self._io.write("record_memo", by=by, key=key, value=stored, reads=reads)
+
+    async def carry_memo(self, by: Credentials, key: str, stored: str, reads: Sequence[Read], notes: list[str]) -> bool:
+        """False if one of its reads is void, or if it has more than one call can check."""
+        if len(reads) > READS_A_PAGE or len(notes) > VALUES_A_CALL:
+            return False
+        return (await self._io.write("carry_memo", by=by, key=key, value=stored, reads=reads, notes=notes)).applied
+
+    async def end_carrying(self, by: Credentials) -> None:
+        await self._io.write("carry_memo", by=by)
 
     async def drop_memos(self, by: Credentials, keys: Sequence[str]) -> None:
         """The last first, so that what an interruption leaves is still a beginning."""

@@ -9,8 +9,8 @@ _COUNTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_toke
 
 
 class Messages:
-    def user(self, text: str) -> Json:
-        return {"role": "user", "content": [{"type": "text", "text": text}]}
+    def user(self, text: str, images: Sequence[Json] = ()) -> Json:
+        return {"role": "user", "content": [{"type": "text", "text": text}, *images]}
 
     def said(self, response: Json) -> Said:
         blocks, usage = response["content"], response.get("usage")
@@ -22,11 +22,14 @@ class Messages:
         )
 
     def results(self, results: Sequence[Result]) -> list[Json]:
-        blocks = [
-            {"type": "tool_result", "tool_use_id": each.call.id, "content": each.text, "is_error": each.failed}
-            for each in results
-        ]
+        blocks = []
+        for call, text, failed, images in results:
+            content = [{"type": "text", "text": text}, *images] if images else text
+            blocks.append({"type": "tool_result", "tool_use_id": call.id, "content": content, "is_error": failed})
         return [{"role": "user", "content": blocks}]
+
+    def is_image(self, block: Json) -> bool:
+        return block.get("type") == "image" and isinstance(block.get("source"), dict)
 
     def tools(self, functions: Sequence[Json]) -> list[Json]:
         return [

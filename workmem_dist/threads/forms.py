@@ -22,14 +22,17 @@ class Result(NamedTuple):
     call: Call
     text: str
     failed: bool
+    images: Sequence[Json] = ()
 
 
 class Form(Protocol):
-    def user(self, text: str) -> Json: ...
+    def user(self, text: str, images: Sequence[Json] = ()) -> Json: ...
 
     def said(self, response: Json) -> Said: ...
 
     def results(self, results: Sequence[Result]) -> list[Json]: ...
+
+    def is_image(self, block: Json) -> bool: ...
 
     def tools(self, functions: Sequence[Json]) -> list[Json]:
         """Each function has a name, a description and parameters."""

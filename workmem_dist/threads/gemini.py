@@ -11,8 +11,8 @@ _OWN_ID = "call-"
 
 
 class Contents:
-    def user(self, text: str) -> Json:
-        return {"role": "user", "parts": [{"text": text}]}
+    def user(self, text: str, images: Sequence[Json] = ()) -> Json:
+        return {"role": "user", "parts": [{"text": text}, *images]}
 
     def said(self, response: Json) -> Said:
         usage = _either(response, "usageMetadata", "usage_metadata")
@@ -31,10 +31,13 @@ class Contents:
 
     def results(self, results: Sequence[Result]) -> list[Json]:
         parts = []
-        for place, (call, text, failed) in enumerate(results):
+        for place, (call, text, failed, _) in enumerate(results):
             response = {"name": call.name, "response": {"error" if failed else "output": text}}
             parts.append({"functionResponse": response | ({} if call.id == f"{_OWN_ID}{place}" else {"id": call.id})})
-        return [{"role": "user", "parts": parts}]
+        return [{"role": "user", "parts": [*parts, *(image for result in results for image in result.images)]}]
+
+    def is_image(self, block: Json) -> bool:
+        return isinstance(_either(block, "inlineData", "inline_data"), dict)
 
     def tools(self, functions: Sequence[Json]) -> list[Json]:
         declared = [

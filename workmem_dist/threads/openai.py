@@ -7,8 +7,8 @@ from workmem_dist.threads.forms import Json, Result, Said, parsed
 
 
 class Chat:
-    def user(self, text: str) -> Json:
-        return {"role": "user", "content": text}
+    def user(self, text: str, images: Sequence[Json] = ()) -> Json:
+        return {"role": "user", "content": [{"type": "text", "text": text}, *images] if images else text}
 
     def said(self, response: Json) -> Said:
         # Fields of other providers, such as reasoning_content and extra_content, stay. Empty lists are refused.
@@ -24,7 +24,13 @@ class Chat:
         )
 
     def results(self, results: Sequence[Result]) -> list[Json]:
-        return [{"role": "tool", "tool_call_id": result.call.id, "content": result.text} for result in results]
+        """A tool's message takes only text, so its images follow in a user's."""
+        texts: list[Json] = [{"role": "tool", "tool_call_id": each.call.id, "content": each.text} for each in results]
+        images = [image for result in results for image in result.images]
+        return [*texts, {"role": "user", "content": images}] if images else texts
+
+    def is_image(self, block: Json) -> bool:
+        return block.get("type") == "image_url" and isinstance(block.get("image_url"), dict)
 
     def tools(self, functions: Sequence[Json]) -> list[Json]:
         return [{"type": "function", "function": function} for function in functions]

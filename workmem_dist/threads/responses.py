@@ -7,8 +7,8 @@ from workmem_dist.threads.forms import Json, Result, Said, parsed
 
 
 class Responses:
-    def user(self, text: str) -> Json:
-        return {"role": "user", "content": text}
+    def user(self, text: str, images: Sequence[Json] = ()) -> Json:
+        return {"role": "user", "content": [{"type": "input_text", "text": text}, *images] if images else text}
 
     def said(self, response: Json) -> Said:
         items = response["output"]
@@ -24,7 +24,14 @@ class Responses:
         return Said(kept, text, calls, (response.get("usage") or {}).get("total_tokens"))
 
     def results(self, results: Sequence[Result]) -> list[Json]:
-        return [{"type": "function_call_output", "call_id": each.call.id, "output": each.text} for each in results]
+        items = []
+        for call, text, _, images in results:
+            output = [{"type": "input_text", "text": text}, *images] if images else text
+            items.append({"type": "function_call_output", "call_id": call.id, "output": output})
+        return items
+
+    def is_image(self, block: Json) -> bool:
+        return block.get("type") == "input_image"
 
     def tools(self, functions: Sequence[Json]) -> list[Json]:
         return [{"type": "function", **function, "strict": False} for function in functions]

@@ -26,8 +26,9 @@ from workmem_dist.model.shape import one_line
 from workmem_dist.model.values import as_text, clean_text, decode, encode
 from workmem_dist.retrieval.tools import TOOL_SCHEMAS
 from workmem_dist.runtime.concurrency import call_any
-from workmem_dist.threads import anthropic, gemini, openai, responses
+from workmem_dist.threads import anthropic, gemini, images, openai, responses
 from workmem_dist.threads.forms import Form, Json, Result, Said
+from workmem_dist.threads.refusals import was_refused
 from workmem_dist.transaction.transaction import Transaction
 
 FORMS: dict[str, Form] = {
@@ -39,6 +40,7 @@ FORMS: dict[str, Form] = {
 LEAST_BUDGET = 500
 # Shares of the budget: for an opening context beside the newest turn, for it at most, and for one tool's result.
 OPENING, MOST_OPENING, RESULT = 0.4, 0.85, 0.3
+MOST_IMAGES = 0.5  # the share for the images of one result
 GO_ON = "Go on from here."
 # These speak to the worker, not to the model.
 _SIGNALS = (Retry, PermanentError, EffectUnknown, LeaseLost, Conflict, Unavailable)
@@ -61,6 +63,7 @@ class _Turn(TypedDict):
     afresh: bool
     said: str
     constraints: list[str]
+    images: list[Json]
     response: Json
 
 
@@ -79,6 +82,7 @@ class Thread:
         self._newest = 0  # where the newest turn starts in the messages
         self._constraints: set[str] = set()
         self._calls: Sequence[Call] = ()
+        self._unseen: list[Json] = []  # images that the model is yet to see
         self._turns = 0
         self._model_spoke_last = self._is_busy = False
 
@@ -109,7 +113,8 @@ class Thread:
             self._is_busy = False
         if turn["afresh"]:
             self._messages, self._sizes = [], []
-        self._messages += [self._form.user(turn["said"])] if turn["said"] else []
+        self._messages += [self._form.user(turn["said"], turn["images"])] if turn["said"] else []
+        self._unseen = []
         self._newest, said = len(self._messages), self._said(turn["response"])
         self._messages += copy.deepcopy(said.messages)
         self._constraints.update(turn["constraints"])
@@ -130,6 +135,7 @@ class Thread:
             raise errors[0]
         results = [Result(call, *outcome) for call, outcome in zip(self._calls, outcomes, strict=True)]
         self._messages += self._form.results(results)
+        self._unseen = [image for result in results for image in result.images]
         self._calls, self._model_spoke_last = (), False
 
     def _check_turn_is_over(self, method: str) -> None:
@@ -148,30 +154,36 @@ class Thread:
         constraints = [text for text in await transaction.all_constraints() if text not in self._constraints]
         lines = [f"A new constraint holds from now on: {text}" for text in constraints]
         said = "\n".join(lines or [GO_ON] * self._model_spoke_last)
-        self._sizes += [_size(message, count) for message in self._messages[len(self._sizes) :]]
+        self._sizes += [self._size(message, count) for message in self._messages[len(self._sizes) :]]
         size = sum(self._sizes) + _size(self._form.user(said), count) * bool(said)
+        shown: list[Json] = []
         if afresh := not self._turns or size > self._budget:
-            said = await self._opening(count)
-            size = _size(self._form.user(said), count)
-        messages = copy.deepcopy([] if afresh else self._messages) + [self._form.user(said)] * bool(said)
+            shown = self._unseen[: int(self._budget * MOST_IMAGES) // images.IMAGE_TOKENS]
+            said = await self._opening(count, self._budget - images.IMAGE_TOKENS * len(shown))
+            size = self._size(self._form.user(said, shown), count)
+        messages = copy.deepcopy(([] if afresh else self._messages) + [self._form.user(said, shown)] * bool(said))
         self._form.mark_for_cache(messages)
         async with transaction.journal.spend(size) as spent:
-            response = _as_dict(await call_any(send, messages))
+            try:
+                response = _as_dict(await call_any(send, messages))
+            except Exception as error:
+                spent.actual = 0 if was_refused(error) else None
+                raise
             reply = self._said(response)
-            spent.actual = size + _size(reply.messages, count) if reply.tokens is None else reply.tokens
+            spent.actual = size + self._size(reply.messages, count) if reply.tokens is None else reply.tokens
         await self._host.note(reply.text, kind="assistant")
-        return _Turn(afresh=afresh, said=said, constraints=constraints, response=response)
+        return _Turn(afresh=afresh, said=said, constraints=constraints, images=shown, response=response)
 
-    async def _opening(self, count: Counter) -> str:
+    async def _opening(self, count: Counter, budget: int) -> str:
         """A context that leaves room for more turns, unless its protected parts need that room."""
-        closing, most = GO_ON * bool(self._turns), int(self._budget * MOST_OPENING)
-        wanted = int(self._budget * OPENING) + (2 * sum(self._sizes[self._newest :]) if self._turns else 0)
+        closing, most = GO_ON * bool(self._turns), int(budget * MOST_OPENING)
+        wanted = int(budget * OPENING) + (2 * sum(self._sizes[self._newest :]) if self._turns else 0)
         try:
             context = await self._host.context(min(wanted, most), closing=closing)
         except BudgetTooSmall:
             context = await self._host.context(most, closing=closing)
         # JSON's escapes can make the message much larger than its text.
-        while (size := _size(self._form.user(context.text), count)) > self._budget:
+        while (size := _size(self._form.user(context.text), count)) > budget:
             context = await self._host.context(context.tokens * most // size, closing=closing)
         return context.text
 
@@ -184,29 +196,38 @@ class Thread:
                 f"it has the fields {one_line(', '.join(response), 200)}"
             ) from None
 
-    async def _call_tool(self, call: Call, tools: Mapping[str, Callable[..., Any]]) -> tuple[str, bool]:
+    async def _call_tool(self, call: Call, tools: Mapping[str, Callable[..., Any]]) -> tuple[str, bool, list[Json]]:
         try:
-            text, failed = await self._tool_text(call, tools), False
+            (text, shown), failed = await self._tool_result(call, tools), False
         except Exception as error:
             if any(isinstance(cause, _SIGNALS) for cause in causes(error)):
                 raise
-            text, failed = clean_text(f"Error: {type(error).__name__}: {error}"), True
+            text, failed, shown = clean_text(f"Error: {type(error).__name__}: {error}"), True, []
         ref = await self._host.note(text, kind="tool", name=one_line(call.name, 64) or "tool", args=call.args)
         room = int(self._budget * RESULT)
         page = page_of(text, 0, room - 40, await self._tokenizer.counter())
-        if page.next is None:
-            return text, failed
-        return f"{page.text}\n[More follows: call read with {encode({'ref': ref, 'offset': page.next})}]", failed
+        if page.next is not None:
+            text = f"{page.text}\n[More follows: call read with {encode({'ref': ref, 'offset': page.next})}]"
+        return text, failed, shown
 
-    async def _tool_text(self, call: Call, tools: Mapping[str, Callable[..., Any]]) -> str:
+    async def _tool_result(self, call: Call, tools: Mapping[str, Callable[..., Any]]) -> tuple[str, list[Json]]:
         if call.name not in tools and call.name in _MEMORY_TOOLS:
-            return await self._host.call_tool(call.name, call.args)
+            return await self._host.call_tool(call.name, call.args), []
         if call.name not in tools:
             raise InvalidValue(f"there is no tool {call.name!r:.60}")
         if not isinstance(call.args, dict):
             raise InvalidValue("the arguments are not a JSON object")
-        result = await call_any(partial(tools[call.name], **copy.deepcopy(call.args)))
-        return as_text(encode(result, f"the result of tool {call.name!r}"))
+        rest, shown = images.split(await call_any(partial(tools[call.name], **copy.deepcopy(call.args))), self._form)
+        if len(shown) * images.IMAGE_TOKENS > self._budget * MOST_IMAGES:
+            raise InvalidValue(
+                f"the result has {len(shown)} images, which do not fit a budget of {self._budget} tokens"
+            )
+        return as_text(encode(rest, f"the result of tool {call.name!r}")), shown
+
+    def _size(self, message: Any, count: Counter) -> int:
+        return _size(
+            images.without_images(message, self._form, found := list[Json]()), count
+        ) + images.IMAGE_TOKENS * len(found)
 
 
 async def _caught(run: Awaitable[Any]) -> Any:

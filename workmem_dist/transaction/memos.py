@@ -1,6 +1,6 @@
 """Costly work that later attempts get back without doing it again, with what it read and staged.
 
-What a memo read is pinned, so a correction of it begins a new round, which has no memos.
+What a memo read is pinned, so a correction of it begins a new round, which keeps only the memos before that read.
 """
 
 import asyncio
@@ -43,6 +43,7 @@ class Memos:
         self, task: TaskStore, grant: Grant, facts: StagedFacts, journal: Journal, tape: Tape, repeat: Repeat
     ) -> None:
         self._task, self._by, self._facts = task, grant.credentials, facts
+        self._has_journal = grant.entries > 0
         self._journal, self._tape, self._repeat = journal, tape, repeat
         self._stored: dict[str, Memo] | None = None  # Of earlier attempts, in order, until they are restored.
         self._restored: dict[str, Memo] = {}
@@ -153,10 +154,11 @@ class Memos:
     async def _load(self) -> dict[str, Memo]:
         if self._stored is not None:
             return self._stored
-        found = {}
-        for key, stored in (await self._journal.memos()).items():
-            found[key] = msgspec.json.decode(await self._task.values.unpack(stored), type=Memo)
-        stale = await self._first_that_lost_a_race(found) if found else None
+        found = {key: await self._parse(stored) for key, stored in (await self._journal.memos()).items()}
+        step = await self._task.steps.one(self._by.step) if self._has_journal else None
+        if step and step.carry is not None:
+            await self._carry(step.carry, found)
+        stale = await self._first_that_lost_a_race(found, step.contested) if step and step.contested else None
         for key, memo in reversed(found.items()):
             self._expected |= {name: (digest, key) for name, digest in memo.given.items()}
         self._stored, self._order = found, [*found]
@@ -164,10 +166,25 @@ class Memos:
             await self._drop_from(stale)
         return found
 
-    async def _first_that_lost_a_race(self, memos: dict[str, Memo]) -> str | None:
-        step = await self._task.steps.one(self._by.step)
-        if not (fact := step and step.contested):
-            return None
+    async def _parse(self, stored: str) -> Memo:
+        return msgspec.json.decode(await self._task.values.unpack(stored), type=Memo)
+
+    async def _carry(self, round: int, memos: dict[str, Memo]) -> None:
+        """Adds the memos from before a correction, up to the first that rests on a void read or follows an answer."""
+        journals, copied = self._task.journals, set[str]()
+        for (kind, key), entry in (await journals.read(self._by.step, round)).items():
+            if kind == "answer":  # Its question is asked anew.
+                break
+            if kind == "memo" and entry.value:
+                memo = await self._parse(entry.value)
+                notes = [action.key for action in memo.actions if action.kind == "note" and action.key not in copied]
+                if key not in memos and not await journals.carry_memo(self._by, key, entry.value, memo.reads, notes):
+                    break
+                memos[key] = memo
+                copied.update(notes)
+        await journals.end_carrying(self._by)
+
+    async def _first_that_lost_a_race(self, memos: dict[str, Memo], fact: str) -> str | None:
         version = await self._facts.version_of(fact)
         seen = ((key, memo.sightings.get(fact)) for key, memo in memos.items())
         return next((key for key, sighting in seen if sighting and sighting.seen[0] != version), None)

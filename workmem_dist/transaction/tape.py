@@ -14,7 +14,7 @@ class Action(NamedTuple):
     `at` is the attempt that first did it and its place there, which the tape fills in.
     """
 
-    kind: Literal["set", "update", "increment", "append", "constrain", "add_steps", "redo"]
+    kind: Literal["set", "update", "increment", "append", "constrain", "add_steps", "redo", "note"]
     key: str
     value: str | None = None
     old: str | None = None

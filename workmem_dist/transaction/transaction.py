@@ -52,6 +52,7 @@ class Transaction:
         self.task = services.task_store(grant.handle)
         self.facts = StagedFacts(self.task, grant)
         self.constraints: dict[str, bool] = {}
+        self.replayed_notes: set[int] = set()  # They hold even if a correction came since.
         self.ended_by: str | None = None
         self.error: str | None = None
         self.tape = Tape(grant.attempt)
@@ -92,6 +93,7 @@ class Transaction:
         reads = self.facts.read_set.not_pinned_by("note")
         number = await self.task.notes.add(note, self.grant.credentials, reads)
         self.facts.read_set.pin("note", reads)
+        self.tape.add(Action("note", str(number)))
         return number
 
     async def send_back(self, step_id: str, feedback: str) -> None:
@@ -146,6 +148,8 @@ class Transaction:
             self.constraints[action.key] = action.flag
         elif action.kind == "add_steps":
             await self.add_steps(*decode(action.value or "", tuple[list[Step], list[str]]))
+        elif action.kind == "note":
+            self.replayed_notes.add(int(action.key))
         elif action.kind == "redo":
             await self.send_back(action.key, decode(action.value or ""))
         else:

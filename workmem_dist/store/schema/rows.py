@@ -170,6 +170,7 @@ class StepRow(Struct, omit_defaults=True, gc=False):
     redoing: bool = False
     must_ask: bool = False
     round: int = 0
+    carry: int | None = None  # the round before a correction, whose first memos may still hold
     streak: int = 0
     streak_since: int | None = None
     keeps_notes: bool = False  # whether it was sent back, and not corrected

@@ -36,6 +36,6 @@ function Approvals.decide(task, id, step, choice)
     step.skipped_for, step.error = wait.skip_for, wait.why
     return Steps.finish(task, id, step, 'skipped')
   end
-  if choice == 'again' then step.generation, step.effects = (step.generation or 0) + 1, nil end
+  if choice == 'again' then step.generation, step.effects, step.carry = (step.generation or 0) + 1, nil, nil end
   Steps.make_ready(task, id, step)
 end

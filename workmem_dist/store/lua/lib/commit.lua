@@ -28,7 +28,7 @@ function Commit.check(task, step, report, page)
   elseif outcome.contested then
     Contention.lose(task, report.step, step, outcome.detail)
   else
-    Reopening.redo(task, report.step, step)
+    Reopening.correct(task, report.step, step)
   end
   return {verdict = outcome.verdict, detail = outcome.detail}
 end

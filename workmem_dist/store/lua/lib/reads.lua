@@ -89,7 +89,7 @@ function Reads.invalidate_readers(task, job)
     if tonumber(version) < job.version and (step.serial or step.floor or $NEVER) > job.serial and (is_pinned or tonumber(holder)) then
       -- A running step's own reads are checked when it commits, but not those that an earlier attempt pinned.
       if step.status ~= 'running' then
-        Reopening.redo(task, id, Steps.edit(task, id))
+        Reopening.correct(task, id, Steps.edit(task, id))
       elseif is_pinned then
         Steps.edit(task, id).overtaken = true
       end

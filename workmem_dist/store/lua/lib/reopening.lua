@@ -33,7 +33,7 @@ function Reopening.invalidate(task, id, step, keeps_notes)
   end
   Reopening.block(task, id, step)
   step.dirty, step.must_ask, step.overtaken = true, step.effects and true, nil
-  step.keeps_notes = keeps_notes
+  step.keeps_notes, step.carry = keeps_notes, nil
   if step.attempts and not keeps_notes then Notes.outdate(task, id, step) end
   tally(step, 'round', 1)
 end
@@ -41,6 +41,13 @@ end
 function Reopening.redo(task, id, step, keeps_notes)
   Reopening.invalidate(task, id, step, keeps_notes)
   Jobs.add(task, {kind = 'admit', steps = {id}})
+end
+
+-- Something that the step read has turned out wrong. Unless it had ended, it may keep the memos from before that read.
+function Reopening.correct(task, id, step)
+  local carry = step.entries and not (step.standing or Steps.ENDED[step.status]) and (step.carry or step.round or 0)
+  Reopening.redo(task, id, step)
+  step.carry = carry or nil
 end
 
 function Reopening.restore(task, id, step)

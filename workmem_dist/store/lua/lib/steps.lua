@@ -80,7 +80,7 @@ function Steps.finish(task, id, step, status, has_new_result)
   if differs then step.changed = state.clock end
   step.floor = not step.serial and (step.floor or state.clock) or nil
   if step.standing or step.cleared then step.cleared, step.moved, step.aside_pages = nil, nil, nil end
-  step.standing, step.dirty, step.redoing, step.resolved, step.keeps_notes = nil, nil, nil, nil, nil
+  step.standing, step.dirty, step.redoing, step.resolved, step.keeps_notes, step.carry = nil, nil, nil, nil, nil, nil
   if status == 'failed' and not step.allow_failure then state.failures = state.failures + 1 end
   state.uncompacted = state.uncompacted + call('ZADD', task.key.uncompacted, state.clock, id)
   state.compaction_credit = state.compaction_credit + 1 + (step.parents or 0)

@@ -1,0 +1,19 @@
+"""Tells a model call that the provider turned away, which costs nothing, from one whose cost is unknown."""
+
+from workmem_dist.errors import PermanentError, Retry
+
+# A timeout or a gateway's error may come after the model has run.
+_STATUSES = {*range(400, 500), 503, 529} - {408, 499}
+
+
+def was_refused(error: BaseException) -> bool:
+    """Goes by the HTTP status on the SDK's error. A `Retry` or `PermanentError` with no cause says so itself."""
+    met: list[BaseException] = []
+    each: BaseException | None = error
+    while each and each not in met:
+        met.append(each)
+        for holder, name in ((each, "status_code"), (each, "code"), (getattr(each, "response", None), "status_code")):
+            if isinstance(status := getattr(holder, name, None), int):
+                return status in _STATUSES
+        each = each.__cause__ or each.__context__
+    return all(isinstance(each, Retry | PermanentError) for each in met)
