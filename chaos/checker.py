@@ -22,7 +22,7 @@ def check(evidence: Evidence, journal: list[Entry]) -> list[Breach]:
     if evidence.plan.damage:
         return list(_damaged(evidence))
     breaches = [*_fencing(evidence, journal), *_repeats(evidence), *_contexts(journal), *_effects(evidence, journal)]
-    breaches += [*_consent(evidence, journal), *_undamaged(evidence)]
+    breaches += [*_consent(evidence, journal), *_payments(evidence, journal), *_undamaged(evidence)]
     if evidence.stuck:
         return [*breaches, Breach("stuck", evidence.stuck)]
     expected = expect(evidence.plan)
@@ -119,6 +119,22 @@ def _consent(evidence: Evidence, journal: list[Entry]) -> Iterator[Breach]:
             yield Breach("12", f"{event.step} had acted, and nobody was asked before {event.type}")
 
 
+def _payments(evidence: Evidence, journal: list[Entry]) -> Iterator[Breach]:
+    """Work that one attempt saw kept is not paid for by a later one, unless a redo, conflict or error came between."""
+    attempts: Counter[str | None] = Counter()
+    dropped_after = set()
+    for event in evidence.events:
+        attempts[event.step] += event.type == "step.started"
+        if event.type in ("step.blocked", "step.conflicted", "step.retrying"):
+            dropped_after.add((event.step, attempts[event.step]))
+    kept = [entry for entry in journal if entry.kind == "kept"]
+    for paid in (entry for entry in journal if entry.kind == "paid"):
+        for since in (entry.attempt for entry in kept if (entry.step, entry.data) == (paid.step, paid.data)):
+            between = {(paid.step, attempt) for attempt in range(since, paid.attempt)}
+            if between and dropped_after.isdisjoint(between):
+                yield Breach("13", f"attempt {paid.attempt} at {paid.step} paid again for {paid.data['work']}")
+
+
 def _shown(evidence: Evidence, journal: list[Entry]) -> Iterator[Breach]:
     """What a step took from a context, a page or a hit counts as read."""
     stubs = sorted(result["stub"] for result in evidence.results.values() if "stub" in result)
@@ -173,6 +189,8 @@ def _writes(evidence: Evidence, expected: Expected) -> Iterator[Breach]:
     assigned = {f"out:{step}": result["run"] for step, result in having("set").items()} | kept | base
     yield from _differ("2", "facts", {key: facts[key] for key in facts if ":" in key or key in base}, assigned)
     yield from _differ("2", "the counter", facts.get("count", 0), sum(r["value"] for r in having("count").values()))
+    paid = 2 * sum(result["value"] for result in having("turns").values())
+    yield from _differ("13", "what memos and tools added", facts.get("paid", 0), paid)
     items = Counter(result["run"] for result in having("list").values())
     yield from _differ("2", "list items", dict(Counter(facts.get("list", []))), dict(items))
     yield from _differ("3", "the updated sum", facts.get("sum", 0), sum(r["value"] for r in having("update").values()))

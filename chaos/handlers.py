@@ -14,6 +14,7 @@ from typing import Any
 import msgspec
 
 from chaos import journal, plans
+from chaos.turns import take_turns
 from workmem_dist import Claim, Coordinator, Crew, PermanentError, Retry, Step, Unavailable, connect
 
 NAMESPACE = "chaos"
@@ -76,6 +77,8 @@ async def handle(claim: Claim, folder: Path) -> dict[str, Any]:
         log("noted", ref=await claim.note(f"note of {run}"))
     if "context" in spec.does:
         log("context", text=(await claim.context(plans.CONTEXT_BUDGET)).text)
+    if "turns" in spec.does:
+        await take_turns(claim, value, run, log)
     if "once" in spec.does:
         result["receipt"] = await claim.once("act", act)
     if "update" in spec.does:

@@ -7,7 +7,7 @@ import msgspec
 
 
 class Entry(msgspec.Struct, omit_defaults=True):
-    """`kind` is returned, noted, context, shown, effect or looked-up. `run` is unique to one call of the handler."""
+    """`kind` is returned, noted, context, shown, paid, kept, effect or looked-up. `run` is one call of the handler."""
 
     kind: str
     step: str

@@ -19,6 +19,7 @@ HABITS = {
     "note": 0.05,
     "context": 0.005,
     "once": 0.03,
+    "turns": 0.01,
     "plan": 0.03,
     "flaky": 0.02,
     "fail": 0.01,

@@ -22,6 +22,7 @@ class Node:
     reopened: bool = False
     used_memory: bool = False
     answer: tuple | None = None
+    memos: int = 0
 
     @property
     def cause(self):

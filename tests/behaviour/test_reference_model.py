@@ -89,8 +89,8 @@ class TaskMachine(RuleBasedStateMachine):
         self.task = self.memory.create_task("Goal", steps, keep_open=keep_open, spend_limit=self.model.limit)
 
     @precondition(lambda self: self.model.claimable())
-    @rule(count=st.integers(1, 3), reads=st.booleans())
-    def claim(self, count, reads):
+    @rule(count=st.integers(1, 3), reads=st.booleans(), memos=st.sampled_from([0, 0, 1, 2]))
+    def claim(self, count, reads, memos):
         for node in self.model.claimable()[-count:]:
             claim = self.memory.claim(node.spec.role)
             node.status, node.attempts, node.saw = "running", node.attempts + 1, [p.version for p in node.parents]
@@ -101,10 +101,21 @@ class TaskMachine(RuleBasedStateMachine):
             assert claim.errors().keys() == {p.spec.id for p in node.parents} - results.keys()
             if node.answer:
                 assert claim.ask(node.answer[0]) == node.answer[1]
+            if not node.reopened:
+                self.use_memos(node, memos)
             if reads and not node.reopened:
                 assert claim.get("x") == self.model.facts.get("x")
                 attempt.guards["x"] = self.model.versions["x"]
                 self.stage_on(node, "set", node.attempts)
+
+    def use_memos(self, node, more):
+        """Those on record come back with what they staged, and only the new ones run."""
+        attempt, ran = self.open[node], []
+        for n in range(node.memos + more):
+            attempt.claim.memo(f"m{n}", lambda n=n: ran.append(n) or attempt.claim.increment("memos", n + 1))
+            attempt.changes.append(("memos", lambda old, n=n: (old or 0) + n + 1))
+        assert ran == [*range(node.memos, node.memos + more)]
+        node.memos, node.used_memory = node.memos + more, node.used_memory or bool(attempt.changes)
 
     def stage_on(self, node, op, value):
         attempt, node.used_memory = self.open[node], True
@@ -156,7 +167,7 @@ class TaskMachine(RuleBasedStateMachine):
             node.status = "waiting"
         else:
             claim.fail(PermanentError("broke") if how == "permanent" else Retry(after=0))
-            node.failures += 1
+            node.failures, node.memos = node.failures + 1, max(node.memos - 1, 0)
             if how == "permanent" or node.failures > node.spec.retries:
                 node.end("failed", how)
 

@@ -76,3 +76,10 @@ def test_a_sound_task_that_fails_for_good(evidence):
 def test_a_damaged_task_must_fail_by_name(evidence, failure, promises):
     evidence.plan.damage, evidence.failure = ("DEL", "steps"), failure
     assert broken(evidence) == promises
+
+
+@pytest.mark.parametrize(("between", "promises"), [("step.lost", {"13"}), ("step.conflicted", set())])
+def test_work_that_was_kept_and_is_paid_for_again(evidence, between, promises):
+    evidence.events[2:5] = [Event(between, "s", {})]
+    journal = [Entry("kept", "s", 1, "first", {"work": "turn"}), Entry("paid", "s", 2, "second", {"work": "turn"})]
+    assert {breach.promise for breach in check(evidence, journal)} & {"13"} == promises
