@@ -1,12 +1,13 @@
 """Finished work is not paid for twice, and is never reused for other inputs."""
 
 import asyncio
+import gc
 
 import pytest
 from driving import claimed, crew_of, statuses
 from support import running, until
 
-from workmem_dist import Conflict, InvalidValue, LeaseLost, Retry, Step
+from workmem_dist import Conflict, Coordinator, InvalidValue, LeaseLost, Retry, Step
 
 pytestmark = pytest.mark.anyio
 
@@ -295,3 +296,13 @@ async def test_a_correction_keeps_no_memo_that_followed_an_answer_or_an_old_inpu
     await (await claimed(memory)).complete(2)
     await attempt()
     assert work.calls == ["early", "late", "reads", "late", "reads", "early", "late", "reads"]
+
+
+@pytest.mark.heavy
+async def test_a_step_that_gets_further_each_time_outlasts_more_than_five_workers(memory, task, work):
+    async with running(Coordinator(memory).run()):
+        for losses in range(1, 7):
+            await work(await claimed(memory, lease=0.2), f"turn {losses}")
+            gc.collect()  # Nobody keeps the claim, so its lease runs out.
+            await until(task, "step.lost", count=losses)
+    assert (await statuses(task))["quote"] == "ready"

@@ -27,6 +27,7 @@ KEYS_LOST = "Redis has lost some of its keys, as after an eviction, or a failove
 
 FIRST_BACKOFF, LONGEST_BACKOFF = 500, 60_000
 ALONE_AFTER_LOSSES, MAX_LOSSES = 2, 5
+MOST_FORGIVEN = 100  # losses after which a step recorded a memo
 MAX_ROUNDS = 5  # of one step sending others back
 LONGEST_STREAK = 100  # redos of one step since an operator last stepped in
 

@@ -120,7 +120,8 @@ class StepRow(Struct, omit_defaults=True, gc=False):
     # Attempts.
     attempts: int = 0
     failures: int = 0
-    lost: int = 0
+    lost: int = 0  # workers, since it last recorded a memo
+    forgiven: int = 0  # those before that
     token: str | None = None
     holder: str | None = None
     deadline: int | None = None

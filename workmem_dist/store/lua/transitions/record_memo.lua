@@ -9,4 +9,6 @@ return Calls.write(function(task, step)
   local name = Journal.name(step, 'memo', args.key)
   Journal.remove(task, args.step, name)
   Journal.put(task, args.step, name, {value = args.value})
+  -- It got further, so what killed its workers was not the step. The cap is for one whose keys differ in each run.
+  if step.lost and (step.forgiven or 0) < $MOST_FORGIVEN then step.forgiven, step.lost = (step.forgiven or 0) + step.lost, nil end
 end)
