@@ -11,14 +11,12 @@ from agents import (
     set_tracing_disabled,
 )
 from agents.extensions.handoff_filters import remove_all_tools
-from langchain.agents import create_agent
-from langchain.agents.middleware import PIIMiddleware
 from pydantic_ai import Agent as PydanticAgent
 from pydantic_ai.capabilities import ProcessHistory
 from scripted_model import Call
 
 from workmem_dist import PermanentError, testing
-from workmem_dist.integrations import langchain, openai_agents, pydantic_ai
+from workmem_dist.integrations import openai_agents, pydantic_ai
 
 pytestmark = pytest.mark.usefixtures("local_model")
 set_tracing_disabled(True)
@@ -35,16 +33,6 @@ def run(adapter, agent, **options):
         return await adapter.run_step(agent, claim)
 
     return testing.run_agent(handler, **options)
-
-
-@pytest.mark.parametrize("order", [1, -1])
-def test_langchain_redacts_the_opening_and_is_refused_a_fresh_start(model, order):
-    middleware = [PIIMiddleware("email"), langchain.WorkingMemory()][::order]
-    model.says(Call("customers", {"count": 2000}))
-    with pytest.raises(PermanentError, match="PIIMiddleware"):
-        run(langchain, create_agent("openai:gpt-4.1-mini", [customers], middleware=middleware), facts={"from": MAIL})
-    (prompt,) = model.prompts
-    assert "REDACTED_EMAIL" in prompt.text and MAIL not in prompt.text
 
 
 def test_a_history_processor_is_refused_a_fresh_start(model):

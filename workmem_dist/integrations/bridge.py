@@ -1,23 +1,25 @@
 """What every adapter does for one attempt: turns become notes, requests keep to a budget, and tokens are charged."""
 
 import asyncio
+import hashlib
+import json
 import zlib
 from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
 from contextlib import AsyncExitStack, contextmanager, suppress
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
-from workmem_dist import BudgetTooSmall, Claim, EffectUnknown, LeaseLost, PermanentError
+from workmem_dist import Claim, EffectUnknown, LeaseLost, PermanentError
+from workmem_dist.threads.fresh_start import GO_ON, opening_context
 
 T = TypeVar("T")
 BUDGET, REPLY_TOKENS = 4000, 1000
 BYTES_A_TOKEN = 3
 # A reservation is settled later, but the budget is not, so it goes by dense text such as tables of numbers.
 DENSE_BYTES_A_TOKEN = 2
-# Shares of the budget for a context: beside the newest turns, and at most. The rest is for the turns that follow.
-OPENING, MOST_OPENING = 0.5, 0.85
 # The kind of a turn that takes room in a request, but makes no note.
 UNNOTED = "unnoted"
 MEDIA = ("image", "image_url", "input_image", "file", "input_file", "audio", "input_audio", "video")
@@ -65,17 +67,18 @@ class Bridge:
             raise TypeError("run_step needs the claim of an `async def` handler")
         self.guard: str | None = None  # Names a guard of the agent's that a fresh start would go around.
         self.keeps_notes = True
+        self.on_answer: Callable[[], None] = lambda: None  # May refuse to go on with a person's answer.
         self._claim = claim
         self._budget = budget
         self._reply_tokens = reply_tokens
-        self._noted: Counter[tuple[str, str | None, str]] = Counter()
+        self._noted: Counter[str] = Counter()
         self._contexts: dict[str, int] = {}  # The tokens of each that was given.
         self._window = Window()
         self._failure: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
 
     async def run(self, work: Coroutine[Any, Any, T]) -> T:
         """Frameworks turn errors into messages and carry on, which a lost step or a spent limit must not allow."""
-        vars(self._claim).update(once=self._guarded(self._claim.once), ask=self._guarded(self._claim.ask))
+        vars(self._claim).update(once=self._guarded(self._claim.once), ask=self._guarded(self._asking()))
         running = asyncio.create_task(work)
         either: list[asyncio.Future[Any]] = [running, self._failure]
         try:
@@ -111,26 +114,53 @@ class Bridge:
 
         The framework's own messages go as they are while they fit. Then one context takes the place of them all.
         """
-        await self._record_before_call(turns(history))
+        await self.record(turns(history))
         context, cut, mark, last_size = self._window
         size = sum(map(self._size_of, [Said(UNNOTED, context), *turns(history[cut:])]))
         was_rewritten = len(history) < cut or _mark_of(turns(history[:cut][-1:])) != mark
         has_new_rule = await self._lacks_a_constraint(context or next(iter(self._contexts), None))
         if size > self._budget or was_rewritten or has_new_rule:
-            with self._watched():
-                if self.guard and has_new_rule:
-                    raise PermanentError(
-                        f"a constraint was added, and a context with it would go around {self.guard}: redo the step"
-                    )
-                if self.guard:
-                    raise PermanentError(
-                        f"the agent's messages no longer fit budget={self._budget}, and a context in their place "
-                        f"would go around {self.guard}: give run_step a larger budget, or split the step"
-                    )
-                context = await self._context(max(size - last_size, 0), "Go on from here.")
+            context = await self._afresh(size - last_size, has_new_rule)
             cut, mark, size = len(history), _mark_of(turns(history[-1:])), self._contexts[context]
         self._window = Window(context, cut, mark, size)
         return context, cut
+
+    async def next_context(self, turns: Sequence[Said]) -> str | None:
+        """As `fit`, for a framework whose history holds the contexts. `turns` are those sent beside the newest."""
+        await self.record(turns)
+        context = self._window.context or next(iter(self._contexts))
+        size = self._contexts[context] + sum(map(self._size_of, turns))
+        has_new_rule = await self._lacks_a_constraint(context)
+        if size <= self._budget and not has_new_rule:
+            self._window = self._window._replace(size=size)
+            return None
+        context = await self._afresh(size - self._window.size, has_new_rule)
+        self._window = Window(context, size=self._contexts[context])
+        return context
+
+    def fits(self, turns: Iterable[Said]) -> bool:
+        return sum(map(self._size_of, turns)) <= self._budget
+
+    @property
+    def has_fitted(self) -> bool:
+        """Whether any request has been held to the budget."""
+        return self._window.size > 0
+
+    def refuse(self, why: str) -> None:
+        """Fails the step, whatever the framework does with errors."""
+        with self._watched():
+            raise PermanentError(why)
+
+    async def _afresh(self, newest: int, has_new_rule: bool) -> str:
+        if self.guard and has_new_rule:
+            self.refuse(f"a constraint was added, and a context with it would go around {self.guard}: redo the step")
+        if self.guard:
+            self.refuse(
+                f"the agent's messages no longer fit budget={self._budget}, and a context in their place "
+                f"would go around {self.guard}: give run_step a larger budget, or split the step"
+            )
+        with self._watched():
+            return await self._context(max(newest, 0), GO_ON)
 
     async def _lacks_a_constraint(self, context: str | None) -> bool:
         if context is None:
@@ -140,11 +170,7 @@ class Bridge:
         return page.next is not None or any(rule not in context for rule in msgspec.json.decode(page.text))
 
     async def _context(self, newest: int, closing: str) -> str:
-        wanted = min(self._budget * OPENING + newest, self._budget * MOST_OPENING)
-        try:
-            context = await self._claim.context(int(wanted), closing=closing)
-        except BudgetTooSmall:
-            context = await self._claim.context(self._budget, closing=closing)
+        context = await opening_context(partial(self._claim.context, closing=closing), self._budget, newest)
         self._contexts[context.text] = context.tokens
         return context.text
 
@@ -156,17 +182,14 @@ class Bridge:
         for turn in self._unnoted(history):
             await self.note(turn)
 
-    async def _record_before_call(self, history: Iterable[Said]) -> None:
-        await self.record(history)
-
     def _unnoted(self, history: Iterable[Said]) -> list[Said]:
         """The new turns, which now count as noted. They are told by content, as a framework may drop old ones."""
-        met: Counter[tuple[str, str | None, str]] = Counter()
+        met: Counter[str] = Counter()
         new = []
         for turn in history:
             if turn.kind == UNNOTED or (text := text_of(turn.content)) in self._contexts:
                 continue
-            met[identity := (turn.kind, turn.call_id, text)] += 1
+            met[identity := digest([turn.kind, turn.call_id, text])] += 1
             if met[identity] > self._noted[identity] and (text or turn.kind == "tool"):
                 self._noted[identity] += 1
                 new.append(turn._replace(content=text))
@@ -203,6 +226,16 @@ class Bridge:
         if self._failure.done():
             raise Stopped
 
+    def _asking(self) -> Callable[[str], Awaitable[Any]]:
+        ask = self._claim.ask
+
+        async def checked(question: str) -> Any:
+            answer = await ask(question)
+            self.on_answer()
+            return answer
+
+        return checked
+
     def _guarded(self, method: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
         """For the agent's own tools. What an effect's function raises is left to the framework."""
 
@@ -230,6 +263,10 @@ class Bridge:
     def _stop(self, cause: BaseException) -> None:
         if not self._failure.done():
             self._failure.set_result(cause)
+
+
+def digest(value: list[Any]) -> str:
+    return hashlib.blake2b(json.dumps(value, default=text_of).encode(), digest_size=12).hexdigest()
 
 
 def _mark_of(turns: Iterable[Said]) -> str:

@@ -1,14 +1,14 @@
 """Model calls and tool results as memos, for frameworks that let an adapter answer in their place."""
 
-import hashlib
 import json
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 from workmem_dist import Claim
-from workmem_dist.integrations.bridge import Bridge, Said, Window, text_of
+from workmem_dist.integrations.bridge import Bridge, Said, Window, digest
 
 T = TypeVar("T")
 _runs: WeakKeyDictionary[Claim, int] = WeakKeyDictionary()
@@ -19,6 +19,10 @@ class Codec(NamedTuple):
 
     dump: Callable[[Any], str | None]
     load: Callable[[str], Any]
+
+
+class _NothingKept(Exception):
+    pass
 
 
 class ReplayingBridge(Bridge):
@@ -42,22 +46,40 @@ class ReplayingBridge(Bridge):
 
     async def model_call(self, history: Iterable[Said], call: Callable[[], Awaitable[T]], codec: Codec) -> T:
         """`call` fits the history to the budget and calls the model. A replay does neither, and costs nothing."""
-        turns, before = list(history), self._window
+        self._turn = digest(list(history))
+        return await self.part(f"model {self._turn}", call, codec)
+
+    async def part(self, name: str, call: Callable[[], Awaitable[T]], codec: Codec) -> T:
+        """A part of the run that may note turns and start afresh. A replay knows that it did."""
+        before, noted = self._window, self._noted.copy()
 
         def changes() -> str:
             # A context is stored with the call that began with it, and with no later one.
             window = self._window
-            return json.dumps(window._replace(context=None) if window.context == before.context else window)
+            window = window._replace(context=None) if window.context == before.context else window
+            return json.dumps([window, {turn: self._noted[turn] for turn in self._noted - noted}])
 
         def restore(stored: str) -> None:
-            window = Window(*json.loads(stored))
-            self._window = window._replace(context=window.context or before.context)
+            fields, newly_noted = json.loads(stored)
+            window = Window(*fields)
+            self._window = window._replace(context=window.context or self._window.context)
             if window.context:
                 self._contexts[window.context] = window.size
-            self._unnoted(turns)
+            self._noted |= Counter(newly_noted)
 
-        self._turn = _digest(turns)
-        return await self._kept(f"model {self._turn}", call, codec, changes, restore)
+        return await self._kept(name, call, codec, changes, restore)
+
+    async def first(self, name: str, value: str | None) -> str | None:
+        """The value that was first given under this name, in any attempt. None only looks."""
+
+        def keep() -> str:
+            if value is None:
+                raise _NothingKept
+            return value
+
+        with suppress(_NothingKept), self._watched(lambda error: not isinstance(error, _NothingKept)):
+            return str(await self._claim.memo(f"agent {self._run} first {name}", keep))
+        return None
 
     async def fit_once(
         self, history: Sequence[T], turns: Callable[[Sequence[T]], Iterable[Said]]
@@ -70,11 +92,11 @@ class ReplayingBridge(Bridge):
         """Work that belongs to the newest turn, such as a tool."""
         turn = self._turn
         try:
-            return await self._kept(f"call {_digest([turn, identity])}", call, codec, str, lambda _: None)
+            return await self._kept(f"call {digest([turn, identity])}", call, codec, str, lambda _: None)
         finally:
             self._turn = turn  # An agent inside the tool has turns too, which a replay skips.
 
-    async def _record_before_call(self, history: Iterable[Said]) -> None:
+    async def record(self, history: Iterable[Said]) -> None:
         """A memo of its own, so that a call which fails and is made again does not note its history twice."""
 
         async def note_all() -> None:
@@ -83,7 +105,7 @@ class ReplayingBridge(Bridge):
 
         if new := self._unnoted(history):
             with self._watched():
-                await self._claim.memo(f"agent {self._run} notes {_digest([self._turn, new])}", note_all)
+                await self._claim.memo(f"agent {self._run} notes {digest([self._noted.total(), new])}", note_all)
 
     async def _kept(
         self,
@@ -117,7 +139,3 @@ class ReplayingBridge(Bridge):
             return results[0]
         restore(changed)
         return await call() if stored is None else codec.load(stored)
-
-
-def _digest(value: list[Any]) -> str:
-    return hashlib.blake2b(json.dumps(value, default=text_of).encode(), digest_size=12).hexdigest()

@@ -10,7 +10,6 @@ from typing import Any, Protocol, TypedDict
 from workmem_dist.context.paging import page_of
 from workmem_dist.context.tokens import Counter, Tokenizer
 from workmem_dist.errors import (
-    BudgetTooSmall,
     Conflict,
     EffectUnknown,
     InvalidValue,
@@ -28,6 +27,7 @@ from workmem_dist.retrieval.tools import TOOL_SCHEMAS
 from workmem_dist.runtime.concurrency import call_any
 from workmem_dist.threads import anthropic, gemini, openai, responses
 from workmem_dist.threads.forms import Form, Json, Result, Said
+from workmem_dist.threads.fresh_start import GO_ON, MOST_OPENING, opening_context
 from workmem_dist.transaction.transaction import Transaction
 
 FORMS: dict[str, Form] = {
@@ -37,9 +37,7 @@ FORMS: dict[str, Form] = {
     "gemini": gemini.Contents(),
 }
 LEAST_BUDGET = 500
-# Shares of the budget: for an opening context beside the newest turn, for it at most, and for one tool's result.
-OPENING, MOST_OPENING, RESULT = 0.4, 0.85, 0.3
-GO_ON = "Go on from here."
+RESULT = 0.3  # The share of the budget for one tool's result.
 # These speak to the worker, not to the model.
 _SIGNALS = (Retry, PermanentError, EffectUnknown, LeaseLost, Conflict, Unavailable)
 _MEMORY_TOOLS = {schema["function"]["name"] for schema in TOOL_SCHEMAS}
@@ -163,13 +161,9 @@ class Thread:
         return _Turn(afresh=afresh, said=said, constraints=constraints, response=response)
 
     async def _opening(self, count: Counter) -> str:
-        """A context that leaves room for more turns, unless its protected parts need that room."""
         closing, most = GO_ON * bool(self._turns), int(self._budget * MOST_OPENING)
-        wanted = int(self._budget * OPENING) + (2 * sum(self._sizes[self._newest :]) if self._turns else 0)
-        try:
-            context = await self._host.context(min(wanted, most), closing=closing)
-        except BudgetTooSmall:
-            context = await self._host.context(most, closing=closing)
+        newest = 2 * sum(self._sizes[self._newest :]) if self._turns else 0
+        context = await opening_context(partial(self._host.context, closing=closing), self._budget, newest)
         # JSON's escapes can make the message much larger than its text.
         while (size := _size(self._form.user(context.text), count)) > self._budget:
             context = await self._host.context(context.tokens * most // size, closing=closing)
