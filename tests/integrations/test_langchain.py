@@ -258,14 +258,16 @@ async def test_a_graph_replays_its_model_calls_and_tools(memory, saver, in_a_fun
     assert [(await task.read(f"note:{n}")).text for n in (2, 3)] == ["mail sent", "refunded"]
 
 
-async def test_a_node_is_stopped_before_it_runs_a_finished_tool_again(memory):
+@pytest.mark.parametrize("blocks", [False, True])
+async def test_a_node_is_stopped_before_it_runs_a_finished_tool_again(memory, blocks):
     done, model = [], Model(replies=[{"mail": {}}])
 
     async def handler(claim):
         tools = acting(claim, done)
 
         async def act(state):
-            await ToolNode(tools).ainvoke(state)
+            plain = tool("mail", description="Send a mail.")(lambda: done.append("mail"))
+            plain.invoke({}) if blocks else await ToolNode(tools).ainvoke(state)
             await claim.ask("Go on?")
 
         return await run_step(graph_of(model, tools, act=act).compile(), claim)
@@ -335,11 +337,19 @@ async def test_a_tool_whose_result_cannot_be_kept_is_not_run_again(memory):
 
 
 async def test_tokens_are_streamed_once_and_charged_once(memory):
-    tokens, model = [], Model(replies=[MANY, "Order| 7"], streaming=True)
+    tokens, unended, model = [], set(), Model(replies=[MANY, "Order| 7"], streaming=True)
 
     class Listener(AsyncCallbackHandler):
         async def on_llm_new_token(self, token, **_):
             tokens.extend(filter(None, [token]))
+
+        async def on_chat_model_start(self, *_, run_id, **__):
+            unended.add(run_id)
+
+        async def on_llm_end(self, _, *, run_id, **__):
+            unended.remove(run_id)
+
+        on_llm_error = on_llm_end
 
     async def handler(claim):
         agent = create_agent(model, [customers], middleware=[WorkingMemory()])
@@ -349,6 +359,7 @@ async def test_tokens_are_streamed_once_and_charged_once(memory):
 
     result, task = await finished(memory, handler)
     assert (result, tokens, (await task.snapshot()).spent) == ("Order 7", ["Order", " 7"], 2 * TOKENS)
+    assert not unended
 
 
 async def test_a_plain_function_node_is_charged_and_replayed(memory):
@@ -362,3 +373,14 @@ async def test_a_plain_function_node_is_charged_and_replayed(memory):
 
     result, task = await finished(memory, handler)
     assert (result, (await task.snapshot()).spent) == ("Done", TOKENS)
+
+
+def test_a_model_call_that_blocks_the_loop_is_refused():
+    model = Model(replies=["Done"])
+
+    async def think(state):
+        return {"messages": [model.invoke(state["messages"])]}
+
+    with pytest.raises(PermanentError, match="ainvoke"):
+        run(StateGraph(MessagesState).add_node(think).add_edge(START, "think").compile())
+    assert not model.sent

@@ -120,7 +120,8 @@ async def _with_fresh_starts(
     work: Work, node: Runnable[Any, Any], state: Any, config: RunnableConfig, screen: Screen
 ) -> Any:
     """A node that outgrows the budget runs again with a new context as its last message, so all its code sees that."""
-    messages, context = work.messages, None
+    messages = work.messages
+    context: BaseMessage | None = None
     while True:
         try:
             output = await node.ainvoke(state, config)

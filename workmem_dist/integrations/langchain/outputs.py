@@ -112,7 +112,7 @@ def _class_named(name: str) -> type:
 def _newest_class(name: str) -> type:
     found, met, waiting = None, set(), list[type]([object])
     for kind in waiting:
-        for each in type.__subclasses__(kind):
+        for each in list[type](type.__subclasses__(kind)):
             if id(each) not in met:
                 met.add(id(each))
                 waiting.append(each)

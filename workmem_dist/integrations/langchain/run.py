@@ -1,21 +1,19 @@
-"""One attempt at a step: the graph's input and result, and the callback that sees each model call and tool."""
+"""One attempt at a step: the graph's input, its checkpoint and its result."""
 
 from collections.abc import Sequence
 from typing import Any
-from uuid import UUID
 
-from langchain_core.callbacks import AsyncCallbackHandler
 from langchain_core.messages import convert_to_messages
-from langchain_core.outputs import LLMResult
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.config import merge_configs
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.pregel import Pregel
 
 from workmem_dist import Claim, InvalidValue, PermanentError
-from workmem_dist.integrations.bridge import BUDGET, REPLY_TOKENS, TOOL_PREFIX, Settle, digest
+from workmem_dist.integrations.bridge import BUDGET, REPLY_TOKENS, digest
 from workmem_dist.integrations.langchain.history import OPENING, context_message, kind_of, messages_of, turns_of
 from workmem_dist.integrations.langchain.nodes import Nodes
+from workmem_dist.integrations.langchain.watcher import watchers
 from workmem_dist.integrations.langchain.work import Work, running
 from workmem_dist.integrations.replay import ReplayingBridge
 
@@ -43,7 +41,7 @@ async def run_step(
     bridge.on_answer = _check_answer
     own, kind = convert_to_messages((state or {}).get("messages", ())), f"{OPENING} {claim.task_id} {claim.step.id}"
     start = {**(state or {}), "messages": [*own, context_message(await bridge.opening(), kind)]}
-    config = merge_configs(await _before_earlier_attempts(graph, config, kind), {"callbacks": [_Watcher(bridge)]})
+    config = merge_configs(await _before_earlier_attempts(graph, config, kind), {"callbacks": watchers(bridge)})
     copy = Nodes(graph, bridge, digest(list(turns_of(own))), guards).graph()
 
     async def invoke() -> Any:
@@ -77,37 +75,3 @@ async def _before_earlier_attempts(graph: Any, config: RunnableConfig | None, ki
             if snapshot.metadata["source"] == "input" and not is_ours(snapshot):
                 return merge_configs(config, snapshot.config)
     return config
-
-
-class _Watcher(AsyncCallbackHandler):
-    """A callback sees every chat model in the graph, also those inside tools, with what it is really sent."""
-
-    raise_error = run_inline = True
-
-    def __init__(self, bridge: ReplayingBridge) -> None:
-        self._bridge = bridge
-        self._open: dict[UUID, Settle] = {}
-        self._marks: dict[UUID, str | None] = {}
-
-    async def on_chat_model_start(self, serialized: Any, messages: Any, *, run_id: UUID, **details: Any) -> None:
-        settings = details.get("invocation_params", {})
-        if work := running.get():
-            await work.before_model(messages[0], settings)
-        self._open[run_id] = await self._bridge.reserve([each.content for each in messages[0]], settings.get("tools"))
-
-    async def on_llm_end(self, response: LLMResult, *, run_id: UUID, **_: Any) -> None:
-        if settle := self._open.pop(run_id, None):
-            message = getattr(reply := response.generations[0][0], "message", None)
-            await settle((getattr(message, "usage_metadata", None) or {}).get("total_tokens"))
-            if work := running.get():
-                calls = [[call["name"], call["args"]] for call in getattr(message, "tool_calls", ())]
-                await work.after_model([reply.text, calls])
-
-    async def on_tool_start(self, serialized: Any, input_str: str, *, run_id: UUID, **_: Any) -> None:
-        # What the memory's tools staged went with the attempt, so they have to run again.
-        if (work := running.get()) and not serialized["name"].startswith(TOOL_PREFIX):
-            self._marks[run_id] = await work.before_tool(serialized["name"])
-
-    async def on_tool_end(self, output: Any, *, run_id: UUID, **_: Any) -> None:
-        if mark := self._marks.pop(run_id, None):
-            await self._bridge.first(mark, "finished")

@@ -19,6 +19,7 @@ class FreshStart(BaseException):
     """Unwinds a node before its model is called. It is no Exception, so that no retry or fallback takes it for one."""
 
     def __init__(self, context: str) -> None:
+        super().__init__("the call was not made, as the agent starts afresh")
         self.context = context
 
 
@@ -32,6 +33,7 @@ class Work:
         self.can_start_afresh = self.has_just_started_afresh = self.has_called_a_model = self.has_run_a_tool = False
         self.request: list[BaseMessage] | None = None  # What the next model call is about to be sent.
         self.tool_names: Sequence[str] = ()  # By which that call is told from a middleware's own.
+        self.tools_done_before: set[str] = set()  # By an attempt that was cut off in this node.
         self._has_another_reply = False
         self._counts: Counter[str] = Counter()
 
@@ -52,9 +54,13 @@ class Work:
                 )
             return outputs.load(stored)
 
+        async def run() -> Any:
+            await self._find_tools_done_before()
+            return await call()
+
         outside = running.set(self)
         try:
-            return await self.bridge.part(self.key, call, Codec(dump, load))
+            return await self.bridge.part(self.key, run, Codec(dump, load))
         finally:
             running.reset(outside)
 
@@ -95,17 +101,21 @@ class Work:
                 "asked about: call the model in one node and `claim.ask` in the next"
             )
 
-    async def before_tool(self, name: str) -> str | None:
-        """For a tool that only its node's replay would skip. Gives the name under which to keep that it finished."""
+    async def after_tool(self, name: str) -> None:
         self.has_run_a_tool = True
-        if not self.is_open:
-            return None
-        if await self.bridge.first(mark := self._next(f"tool {name}"), None):
-            self.bridge.refuse(
-                f"{self.label} was cut off after the tool {name!r} had finished, which would now run again: "
-                "run tools in a ToolNode that is a node of its own"
-            )
-        return mark
+        if self.is_open:
+            await self.bridge.first(self._next("tool"), name)
+
+    async def refuse_tool(self, name: str) -> None:
+        self.bridge.refuse(
+            f"{self.label} was cut off after the tool {name!r} had finished, which would now run again: "
+            "run tools in a ToolNode that is a node of its own"
+        )
+
+    async def _find_tools_done_before(self) -> None:
+        while self.is_open and (name := await self.bridge.first(self._next("tool"), None)):
+            self.tools_done_before.add(name)
+        self._counts["tool"] -= 1  # That one was not there.
 
     def _next(self, what: str) -> str:
         self._counts[what] += 1
