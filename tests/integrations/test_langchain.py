@@ -27,7 +27,7 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
-from langgraph.types import Command
+from langgraph.types import Command, RetryPolicy
 from pydantic import BaseModel, Field
 from support import running
 
@@ -199,6 +199,27 @@ def test_a_graphs_guard_node_gets_each_context_once_it_is_named():
         run(graph)
     assert run(graph, guards=["guard"]).result == "Done"
     assert "REDACTED" in model.texts()[-1] and MAIL not in "".join(model.texts())
+
+
+def test_a_graphs_tool_node_runs_the_memorys_tools():
+    model = Model(replies=[{"memory_set_fact": {"key": "n", "value": "7"}}, "Done"])
+    node = ToolNode([customers], awrap_tool_call=WorkingMemory().awrap_tool_call)
+    assert list(run(graph_of(model, [customers], act=node).compile()).facts) == ["n"]
+
+
+async def test_a_nodes_own_retry_is_replayed_too(memory):
+    model = Model(replies=[None, "Done"])
+
+    async def think(state):
+        return {"messages": [await model.ainvoke(state["messages"])]}
+
+    policy = RetryPolicy(initial_interval=0, jitter=False, retry_on=AttributeError)
+    graph = StateGraph(MessagesState).add_node(think, retry_policy=policy).add_edge(START, "think").compile()
+
+    async def handler(claim):
+        return [await run_step(graph, claim), await claim.ask("Is it right?")]
+
+    assert (await finished(memory, handler))[0] == ["Done", True] and len(model.sent) == 2
 
 
 def test_a_guard_nodes_edge_can_stop_a_fresh_start():

@@ -67,7 +67,7 @@ class Bridge:
             raise TypeError("run_step needs the claim of an `async def` handler")
         self.guard: str | None = None  # Names a guard of the agent's that a fresh start would go around.
         self.keeps_notes = True
-        self.on_answer: Callable[[], None] = lambda: None  # May refuse to go on with a person's answer.
+        self.around_ask: Callable[[Callable[[], Awaitable[Any]]], Awaitable[Any]] = lambda ask: ask()
         self._claim = claim
         self._budget = budget
         self._reply_tokens = reply_tokens
@@ -229,12 +229,7 @@ class Bridge:
     def _asking(self) -> Callable[[str], Awaitable[Any]]:
         ask = self._claim.ask
 
-        async def checked(question: str) -> Any:
-            answer = await ask(question)
-            self.on_answer()
-            return answer
-
-        return checked
+        return lambda question: self.around_ask(partial(ask, question))
 
     def _guarded(self, method: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
         """For the agent's own tools. What an effect's function raises is left to the framework."""

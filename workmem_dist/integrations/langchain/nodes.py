@@ -52,11 +52,18 @@ class Nodes:
         return self._graph.copy({"nodes": self._graph.nodes | nodes})
 
     async def _run(self, name: str, state: Any, config: RunnableConfig) -> Any:
-        node, messages, metadata = self._graph.nodes[name].bound, messages_of(state), config["metadata"]
+        messages, metadata = messages_of(state), config["metadata"]
         self._first_steps.setdefault(name, metadata["langgraph_step"])
         given = list(turns_of(since_context(messages))) if messages else state
         self._visits[visit := digest([self._place, name, metadata["langgraph_path"], given])] += 1
-        key = f"node {visit} {self._visits[visit]}"
+        try:
+            return await self._visit(name, f"node {visit} {self._visits[visit]}", state, config)
+        except Exception:
+            self._visits[visit] -= 1  # The node's retry policy may try the same visit again.
+            raise
+
+    async def _visit(self, name: str, key: str, state: Any, config: RunnableConfig) -> Any:
+        node, messages = self._graph.nodes[name].bound, messages_of(state)
         screen = partial(self._screened, name, state, config)
         if isinstance(node, Pregel):
             return await Nodes(node, self._bridge, key, None, screen).graph().ainvoke(state, config)

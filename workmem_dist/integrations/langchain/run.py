@@ -1,6 +1,6 @@
 """One attempt at a step: the graph's input, its checkpoint and its result."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from langchain_core.messages import convert_to_messages
@@ -38,7 +38,7 @@ async def run_step(
         raise InvalidValue(f"run_step needs an agent or a compiled graph, not a {type(graph).__name__}")
     if isinstance(guards, str) or not set(guards or ()) <= graph.nodes.keys():
         raise InvalidValue(f"guards must be a list of the graph's nodes ({', '.join(graph.nodes)}), not {guards!r}")
-    bridge.on_answer = _check_answer
+    bridge.around_ask = _checked
     own, kind = convert_to_messages((state or {}).get("messages", ())), f"{OPENING} {claim.task_id} {claim.step.id}"
     start = {**(state or {}), "messages": [*own, context_message(await bridge.opening(), kind)]}
     config = merge_configs(await _before_earlier_attempts(graph, config, kind), {"callbacks": watchers(bridge)})
@@ -55,9 +55,8 @@ async def run_step(
     return str(ended["messages"][-1].text) if structured is None else structured
 
 
-def _check_answer() -> None:
-    if work := running.get():
-        work.check_answer()
+async def _checked(ask: Callable[[], Awaitable[Any]]) -> Any:
+    return await (work.answer(ask) if (work := running.get()) else ask())
 
 
 async def _before_earlier_attempts(graph: Any, config: RunnableConfig | None, kind: str) -> RunnableConfig | None:

@@ -3,7 +3,8 @@
 import asyncio
 import threading
 from collections.abc import Coroutine
-from typing import Any
+from contextlib import suppress
+from typing import Any, NoReturn
 from uuid import UUID
 
 from langchain_core.callbacks import AsyncCallbackHandler, BaseCallbackHandler
@@ -11,14 +12,17 @@ from langchain_core.callbacks.manager import ahandle_event
 from langchain_core.outputs import LLMResult
 from langchain_core.runnables import ensure_config
 
-from workmem_dist import PermanentError
-from workmem_dist.integrations.bridge import TOOL_PREFIX, Settle
+from workmem_dist.integrations.bridge import TOOL_PREFIX, Settle, Stopped
 from workmem_dist.integrations.langchain.work import FreshStart, running
 from workmem_dist.integrations.replay import ReplayingBridge
 
 
 def watchers(bridge: ReplayingBridge) -> list[BaseCallbackHandler]:
     return [starts := _Starts(), _Watcher(bridge, starts.on_the_loop)]
+
+
+class _Refused(BaseException):
+    """Under a plain `invoke`, LangChain only logs a callback's Exception, and then makes the call."""
 
 
 class _Starts(BaseCallbackHandler):
@@ -47,7 +51,7 @@ class _Watcher(AsyncCallbackHandler):
 
     async def on_chat_model_start(self, serialized: Any, messages: Any, *, run_id: UUID, **details: Any) -> None:
         if self._blocks_the_loop(run_id):
-            raise PermanentError("a model's `invoke` inside an `async def` blocks the worker: await its `ainvoke`")
+            self._refuse("a model's `invoke` inside an `async def` blocks the worker: await its `ainvoke`")
         await self._at_home(self._start(messages[0], details.get("invocation_params", {}), run_id))
 
     async def on_llm_end(self, response: LLMResult, *, run_id: UUID, **_: Any) -> None:
@@ -62,13 +66,17 @@ class _Watcher(AsyncCallbackHandler):
         # What the memory's tools staged went with the attempt, so they have to run again.
         if (work := running.get()) and not (name := serialized["name"]).startswith(TOOL_PREFIX):
             if name in work.tools_done_before:
-                await self._at_home(work.refuse_tool(name), waits=not self._blocks_the_loop(run_id))
-                raise PermanentError(f"the tool {name!r} would run again")
+                self._refuse(
+                    f"{work.label} was cut off after the tool {name!r} had finished, which would now run again: "
+                    "run tools in a ToolNode that is a node of its own"
+                )
             self._tools[run_id] = name
 
     async def on_tool_end(self, output: Any, *, run_id: UUID, **_: Any) -> None:
         if (name := self._tools.pop(run_id, None)) and (work := running.get()):
-            await self._at_home(work.after_tool(name), waits=not self._blocks_the_loop(run_id))
+            work.tools_to_mark.append(name)
+            if not self._blocks_the_loop(run_id):
+                await self._at_home(work.mark_tools())
 
     async def _start(self, sent: Any, settings: dict[str, Any], run_id: UUID) -> None:
         try:
@@ -84,9 +92,21 @@ class _Watcher(AsyncCallbackHandler):
     def _blocks_the_loop(self, run_id: UUID) -> bool:
         return run_id in self._on_the_loop and asyncio.get_running_loop() is not self._loop
 
-    async def _at_home(self, work: Coroutine[Any, Any, None], waits: bool = True) -> None:
+    def _refuse(self, why: str) -> NoReturn:
+        def fail() -> None:
+            with suppress(Stopped):
+                self._bridge.refuse(why)
+
+        if asyncio.get_running_loop() is self._loop:
+            self._bridge.refuse(why)
+        self._loop.call_soon_threadsafe(fail)
+        raise _Refused
+
+    async def _at_home(self, work: Coroutine[Any, Any, None]) -> None:
         """A plain `invoke` runs these callbacks on a loop of its own, where the claim cannot be used."""
         if asyncio.get_running_loop() is self._loop:
             return await work
-        future = asyncio.run_coroutine_threadsafe(work, self._loop)
-        return await asyncio.wrap_future(future) if waits else None
+        try:
+            return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, self._loop))
+        except Stopped:
+            raise _Refused from None

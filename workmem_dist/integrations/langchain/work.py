@@ -34,6 +34,7 @@ class Work:
         self.request: list[BaseMessage] | None = None  # What the next model call is about to be sent.
         self.tool_names: Sequence[str] = ()  # By which that call is told from a middleware's own.
         self.tools_done_before: set[str] = set()  # By an attempt that was cut off in this node.
+        self.tools_to_mark: list[str] = []  # They have finished, and the journal does not know yet.
         self._has_another_reply = False
         self._counts: Counter[str] = Counter()
 
@@ -56,7 +57,10 @@ class Work:
 
         async def run() -> Any:
             await self._find_tools_done_before()
-            return await call()
+            try:
+                return await call()
+            finally:
+                await self.mark_tools()
 
         outside = running.set(self)
         try:
@@ -94,23 +98,21 @@ class Work:
             said = digest([reply])
             self._has_another_reply |= await self.bridge.first(self._next("reply"), said) != said
 
-    def check_answer(self) -> None:
+    async def answer(self, ask: Callable[[], Awaitable[Any]]) -> Any:
+        await self.mark_tools()
+        answer = await ask()
         if self._has_another_reply:
             self.bridge.refuse(
                 f"{self.label} ran again for an answer, and its model gave another reply than the one that was "
                 "asked about: call the model in one node and `claim.ask` in the next"
             )
+        return answer
 
-    async def after_tool(self, name: str) -> None:
-        self.has_run_a_tool = True
-        if self.is_open:
-            await self.bridge.first(self._next("tool"), name)
-
-    async def refuse_tool(self, name: str) -> None:
-        self.bridge.refuse(
-            f"{self.label} was cut off after the tool {name!r} had finished, which would now run again: "
-            "run tools in a ToolNode that is a node of its own"
-        )
+    async def mark_tools(self) -> None:
+        while self.tools_to_mark:
+            name, self.has_run_a_tool = self.tools_to_mark.pop(), True
+            if self.is_open:
+                await self.bridge.first(self._next("tool"), name)
 
     async def _find_tools_done_before(self) -> None:
         while self.is_open and (name := await self.bridge.first(self._next("tool"), None)):
