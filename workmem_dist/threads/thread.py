@@ -10,7 +10,6 @@ from typing import Any, Protocol, TypedDict
 from workmem_dist.context.paging import page_of
 from workmem_dist.context.tokens import Counter, Tokenizer
 from workmem_dist.errors import (
-    BudgetTooSmall,
     Conflict,
     EffectUnknown,
     InvalidValue,
@@ -28,6 +27,7 @@ from workmem_dist.retrieval.tools import TOOL_SCHEMAS
 from workmem_dist.runtime.concurrency import call_any
 from workmem_dist.threads import anthropic, gemini, images, openai, responses
 from workmem_dist.threads.forms import Form, Json, Result, Said
+from workmem_dist.threads.fresh_start import GO_ON, MOST_OPENING, opening_context
 from workmem_dist.threads.refusals import was_refused
 from workmem_dist.transaction.transaction import Transaction
 
@@ -38,10 +38,8 @@ FORMS: dict[str, Form] = {
     "gemini": gemini.Contents(),
 }
 LEAST_BUDGET = 500
-# Shares of the budget: for an opening context beside the newest turn, for it at most, and for one tool's result.
-OPENING, MOST_OPENING, RESULT = 0.4, 0.85, 0.3
+RESULT = 0.3  # The share of the budget for one tool's result.
 MOST_IMAGES = 0.5  # the share for the images of one result
-GO_ON = "Go on from here."
 # These speak to the worker, not to the model.
 _SIGNALS = (Retry, PermanentError, EffectUnknown, LeaseLost, Conflict, Unavailable)
 _MEMORY_TOOLS = {schema["function"]["name"] for schema in TOOL_SCHEMAS}
@@ -175,13 +173,9 @@ class Thread:
         return _Turn(afresh=afresh, said=said, constraints=constraints, images=shown, response=response)
 
     async def _opening(self, count: Counter, budget: int) -> str:
-        """A context that leaves room for more turns, unless its protected parts need that room."""
         closing, most = GO_ON * bool(self._turns), int(budget * MOST_OPENING)
-        wanted = int(budget * OPENING) + (2 * sum(self._sizes[self._newest :]) if self._turns else 0)
-        try:
-            context = await self._host.context(min(wanted, most), closing=closing)
-        except BudgetTooSmall:
-            context = await self._host.context(most, closing=closing)
+        newest = 2 * sum(self._sizes[self._newest :]) if self._turns else 0
+        context = await opening_context(partial(self._host.context, closing=closing), budget, newest)
         # JSON's escapes can make the message much larger than its text.
         while (size := _size(self._form.user(context.text), count)) > budget:
             context = await self._host.context(context.tokens * most // size, closing=closing)
