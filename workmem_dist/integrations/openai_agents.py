@@ -1,37 +1,44 @@
 """Agents of the OpenAI Agents SDK as crew agents."""
 
-import copy
-import inspect
-import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import aclosing
+from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from workmem_dist import Claim
 from workmem_dist.errors import MissingExtra, PermanentError
-from workmem_dist.integrations.bridge import BUDGET, REPLY_TOKENS, Bridge, MemoryTool, Said, Settle
-from workmem_dist.integrations.replay import Codec, ReplayingBridge
+from workmem_dist.integrations.bridge import BUDGET, REPLY_TOKENS, TOOL_PREFIX, MemoryTool, Said
+from workmem_dist.integrations.guarded import GuardedBridge
 
 try:
     from agents import (
         Agent,
         FunctionTool,
         InputGuardrailTripwireTriggered,
-        Model,
-        ModelResponse,
         RunConfig,
         RunContextWrapper,
-        RunHooks,
         Runner,
-        Usage,
+        StreamEvent,
     )
-    from agents.items import TResponseOutputItem
     from agents.run_config import CallModelData, ModelInputData
-    from pydantic import TypeAdapter
+
+    from workmem_dist.integrations.openai_agents_replay import (
+        altered,
+        awaited,
+        charged_model,
+        replayed_model,
+        replayed_tool,
+        with_models,
+    )
 except ImportError as error:
     raise MissingExtra("the OpenAI Agents adapter", "openai-agents", error) from None
 
 __all__ = ["run_step"]
+
+SECOND_HISTORIES = ("session", "conversation_id", "previous_response_id", "auto_previous_response_id")
+NOTE_READERS = (TOOL_PREFIX + "read", TOOL_PREFIX + "search")
 
 
 async def run_step(
@@ -40,144 +47,160 @@ async def run_step(
     *,
     budget: int = BUDGET,
     reply_tokens: int = REPLY_TOKENS,
-    run_config: RunConfig | None = None,
-    hooks: RunHooks[Any] | None = None,
+    input: str | Sequence[Any] = (),
+    on_event: Callable[[StreamEvent], Any] | None = None,
+    run_config: RunConfig | dict[str, Any] | None = None,
     **options: Any,
 ) -> Any:
-    """Runs the agent with `Runner.run`'s options, and returns its final output."""
-    given, observer = run_config or RunConfig(), hooks or RunHooks()
-    # The agent behind a `handoff(...)` is out of the adapter's reach.
-    bridge = (ReplayingBridge if _all_are_known(agent, set()) else Bridge)(claim, budget, reply_tokens)
-    unsettled: list[Settle] = []
-    copies: dict[int, Agent[Any]] = {}
-    equipped = _equipped(agent, [_tool(tool) for tool in bridge.tools()], copies)
-    checked: set[str] = set()
-    fit = bridge.fit_once if isinstance(bridge, ReplayingBridge) else bridge.fit
+    """Runs the agent with `Runner.run`'s options, and returns its final output.
 
-    def watch_for_filters(agents: Iterable[Agent[Any]]) -> None:
-        """A note would bring back what a filter took out, in a context or through the memory's tools."""
-        if given.handoff_input_filter or any(map(_filters_handoffs, agents)):
-            bridge.guard, bridge.keeps_notes = "a handoff's input filter", False
+    `input` comes before the context. With `on_event`, the run is streamed and that function gets each event.
+    """
+    given = RunConfig(**run_config) if isinstance(run_config, dict) else run_config or RunConfig()
+    for name in SECOND_HISTORIES:
+        if options.get(name) not in (None, False):
+            raise PermanentError(f"`{name}` keeps a history that a retry would add to again: pass `input=` instead")
+    if given.input_queue is not None:
+        raise PermanentError("what an `input_queue` brings cannot be replayed: use `task.constrain` or `claim.ask`")
+    bridge = GuardedBridge(claim, budget, reply_tokens)
+    items = [_from_user(input)] if isinstance(input, str) else list(input)
+    opening = await bridge.begin(_turns(items))
+    run = _Run(bridge, agent, given, items)
+    start: Any = [*items, _from_user(opening)] if items else opening
 
-    async def check(context: str, deps: Any) -> None:
-        """The SDK runs input guardrails on a run's first input only."""
-        for guardrail in (*agent.input_guardrails, *(given.input_guardrails or ())):
-            verdict = await guardrail.run(agent, context, RunContextWrapper(deps))
-            if verdict.output.tripwire_triggered:
-                raise InputGuardrailTripwireTriggered(verdict)
-        checked.add(context)
+    async def work() -> Any:
+        if on_event is None:
+            return await Runner.run(run.equipped(agent), start, run_config=run.config, **options)
+        streamed: Any = Runner.run_streamed(run.equipped(agent), start, run_config=run.config, **options)
+        async with aclosing(streamed.stream_events()) as events:
+            try:
+                async for event in events:
+                    await awaited(on_event(event))
+            except BaseException:
+                streamed.cancel()  # It runs in a task of its own.
+                raise
+        return streamed
 
-    async def prepare(call: CallModelData[Any]) -> ModelInputData:
-        sent: Any = call.model_data
-        watch_for_filters([call.agent])  # One behind `handoff(...)` is hidden until now.
-        context, cut = await fit(sent.input, _turns)
-        if context is not None:
-            if context not in checked:
-                await check(context, call.context)
-            sent = ModelInputData([{"role": "user", "content": context}, *sent.input[cut:]], sent.instructions)
-        if given.call_model_input_filter:
-            sent = given.call_model_input_filter(replace(call, model_data=sent))
-            sent = await sent if inspect.isawaitable(sent) else sent
-        if not isinstance(bridge, ReplayingBridge):
-            unsettled.append(await _reserve(bridge, sent.instructions, sent.input, call.agent.tools))
-        return sent  # type: ignore[no-any-return]
-
-    async def on_llm_end(context: Any, agent: Agent[Any], response: ModelResponse) -> None:
-        if unsettled:
-            await unsettled.pop()(response.usage.total_tokens)
-        await observer.on_llm_end(context, agent, response)
-
-    metered: Any = copy.copy(observer)
-    metered.on_llm_end = on_llm_end
-    watch_for_filters(copies.values())
-    config = replace(given, call_model_input_filter=prepare)
-    if isinstance(bridge, ReplayingBridge):
-        _add_replay(bridge, copies.values(), config)
-    result = await bridge.run(Runner.run(equipped, await bridge.opening(), run_config=config, hooks=metered, **options))
+    result = await bridge.run(work())
     if result.interruptions:
         raise PermanentError("the agent stopped for an approval, with no answer: ask people with `claim.ask`")
-    await bridge.record(turn for turn in _turns(result.to_input_list()) if turn.kind == "tool")
+    if not run.is_guarded:  # A tool may end the run, with no request after it.
+        await bridge.record(turn for turn in _turns(result.to_input_list()) if turn.kind == "tool")
     return result.final_output
 
 
-async def _reserve(bridge: Bridge, instructions: str | None, items: Any, tools: Iterable[Any]) -> Settle:
-    schemas = [(tool.description, tool.params_json_schema) for tool in tools if isinstance(tool, FunctionTool)]
-    return await bridge.reserve(instructions, items, schemas)
+class _Run:
+    """One run's copies of the agents and the config, and the context that stands for the start of its history."""
+
+    def __init__(self, bridge: GuardedBridge, agent: Agent[Any], given: RunConfig, items: list[Any]) -> None:
+        self.is_guarded = given.call_model_input_filter is not None
+        self._bridge, self._agent, self._given = bridge, agent, given
+        self._has_items = bool(items) or given.input_guardrail_input_format == "input_items"
+        self._copies: dict[int, tuple[Agent[Any], Agent[Any]]] = {}
+        self._head: list[Any] = []
+        self._replaced: list[Any] = []
+        self._tools = [self._tool(tool) for tool in bridge.tools()]
+        self._inner_config = with_models(given, partial(charged_model, bridge))
+        self.config = replace(
+            with_models(given, partial(replayed_model, bridge)),
+            call_model_input_filter=self._prepare,
+            handoff_input_filter=self._watched(given.handoff_input_filter),
+            handoff_history_mapper=self._watched(given.handoff_history_mapper),
+        )
+
+    def equipped(self, agent: Agent[Any]) -> Agent[Any]:
+        """A copy with the memory's tools and with replay, whose handoffs lead to such copies too."""
+        if id(agent) not in self._copies:
+            replayed = partial(replayed_tool, self._bridge, inner_config=self._inner_config)
+            twin = agent.clone(tools=[*map(replayed, (*agent.tools, *self._tools))])
+            self._copies[id(agent)] = agent, twin  # The agent is held, so that its id stays its own.
+            list_mcp_tools = twin.get_mcp_tools
+
+            async def get_mcp_tools(context: RunContextWrapper[Any]) -> list[Any]:
+                return list(map(replayed, await list_mcp_tools(context)))
+
+            vars(twin)["get_mcp_tools"] = get_mcp_tools
+            twin.model = replayed_model(self._bridge, agent.model)
+            twin.handoffs = [self.equipped(to) if isinstance(to, Agent) else self._handoff(to) for to in agent.handoffs]
+        return self._copies[id(agent)][1]
+
+    def _handoff(self, handoff: Any) -> Any:
+        async def invoke(context: Any, args: str) -> Agent[Any]:
+            return self.equipped(await handoff.on_invoke_handoff(context, args))
+
+        return altered(handoff, on_invoke_handoff=invoke, input_filter=self._watched(handoff.input_filter))
+
+    def _watched(self, handoff_filter: Any) -> Any:
+        def run(history: Any) -> Any:
+            if self._bridge.has_notes:  # They would bring back what the filter takes out.
+                self._bridge.guard, self._bridge.keeps_notes = "a handoff's input filter", False
+            self._rewind()
+            return handoff_filter(history)
+
+        return handoff_filter and run
+
+    def _rewind(self) -> None:
+        self._head, self._replaced = [], []
+        self._bridge.rewind()
+
+    def _tool(self, tool: MemoryTool) -> FunctionTool:
+        return FunctionTool(
+            tool.name,
+            tool.description,
+            tool.parameters,
+            lambda _, args: tool.call(args),
+            strict_json_schema=False,
+            is_enabled=lambda *_: self._bridge.keeps_notes or tool.name not in NOTE_READERS,
+        )
+
+    async def _prepare(self, call: CallModelData[Any]) -> ModelInputData:
+        history: list[Any] = call.model_data.input
+        if history[: len(self._replaced)] != self._replaced:  # As `nest_handoff_history` does.
+            self._rewind()
+        sent = await self._filtered(call, [*self._head, *history[len(self._replaced) :]])
+        holds = self._may_meet_a_filter(call.agent, set())
+        self.is_guarded |= holds
+        context = await self._bridge.afresh(_turns(sent.input), hold_notes=holds)
+        if context is None:
+            return sent
+        await self._check(context, call)
+        system = [item for item in history if item.get("role") in ("system", "developer")]
+        self._head, self._replaced = [*system, _from_user(context)], deepcopy(history)
+        return await self._filtered(call, self._head)
+
+    async def _filtered(self, call: CallModelData[Any], items: list[Any]) -> ModelInputData:
+        if self._given.call_model_input_filter is None:
+            return ModelInputData(items, call.model_data.instructions)
+        data = ModelInputData(deepcopy(items), call.model_data.instructions)
+        sent: ModelInputData = await awaited(self._given.call_model_input_filter(replace(call, model_data=data)))
+        return sent
+
+    async def _check(self, context: str, call: CallModelData[Any]) -> None:
+        """The SDK runs input guardrails on a run's first input only."""
+        checks = [
+            (self._agent, each) for each in (*self._agent.input_guardrails, *(self._given.input_guardrails or ()))
+        ]
+        if self._given.run_handoff_input_guardrails and call.agent is not self.equipped(self._agent):
+            checks += [(call.agent, each) for each in call.agent.input_guardrails]
+        given: Any = [_from_user(context)] if self._has_items else context
+        for agent, guardrail in checks:
+            verdict = await guardrail.run(agent, given, RunContextWrapper(call.context))
+            if verdict.output.tripwire_triggered:
+                raise InputGuardrailTripwireTriggered(verdict)
+
+    def _may_meet_a_filter(self, agent: Agent[Any], met: set[int]) -> bool:
+        """The agent behind a `handoff(...)` is hidden until it takes over."""
+        met.add(id(agent))
+        if agent.handoffs and (self._given.handoff_input_filter or self._given.handoff_history_mapper):
+            return True
+        return any(
+            id(to) not in met and self._may_meet_a_filter(to, met) if isinstance(to, Agent) else to.input_filter
+            for to in agent.handoffs
+        )
 
 
-def _all_are_known(agent: Any, met: set[int]) -> bool:
-    if id(agent) in met:
-        return True
-    met.add(id(agent))
-    return isinstance(agent, Agent) and all(_all_are_known(to, met) for to in agent.handoffs)
-
-
-def _add_replay(bridge: ReplayingBridge, agents: Iterable[Agent[Any]], config: RunConfig) -> None:
-    """Gives this run's copies of the agents and the config models and tools that go through memos."""
-
-    def model_of(model: Any) -> Any:
-        async def get_response(**request: Any) -> ModelResponse:
-            async def call() -> ModelResponse:
-                settle = await _reserve(bridge, request["system_instructions"], request["input"], request["tools"])
-                response: ModelResponse = await model.get_response(**request)
-                await settle(response.usage.total_tokens)
-                return response
-
-            return await bridge.call("reply", call, _RESPONSES)
-
-        return _with(model, get_response=get_response) if isinstance(model, Model) else model
-
-    def tool_of(tool: Any) -> Any:
-        async def invoke(context: Any, args: str) -> Any:
-            identity = [context.tool_call_id, tool.name]
-            return await bridge.call(identity, lambda: tool.on_invoke_tool(context, args), _RESULTS)
-
-        return _with(tool, on_invoke_tool=invoke) if isinstance(tool, FunctionTool) else tool
-
-    provider = config.model_provider
-    config.model_provider = _with(provider, get_model=lambda name: model_of(provider.get_model(name)))
-    config.model = model_of(config.model)
-    for agent in agents:
-        agent.model, agent.tools = model_of(agent.model), list(map(tool_of, agent.tools))
-
-
-def _with(original: Any, **methods: Callable[..., Any]) -> Any:
-    vars(twin := copy.copy(original)).update(methods)
-    return twin
-
-
-def _dump_response(response: ModelResponse) -> str:
-    items = [item.model_dump(mode="json", by_alias=True, exclude_unset=True) for item in response.output]
-    _ITEMS.validate_python(items)  # The SDK takes replies unchecked, and one that would not load is not kept.
-    return json.dumps([items, response.response_id])
-
-
-def _load_response(stored: str) -> ModelResponse:
-    items, response_id = json.loads(stored)
-    return ModelResponse(_ITEMS.validate_python(items), Usage(), response_id)
-
-
-_ITEMS = TypeAdapter(list[TResponseOutputItem])
-_RESPONSES = Codec(_dump_response, _load_response)
-_RESULTS = Codec(lambda result: text if json.loads(text := json.dumps(result)) == result else None, json.loads)
-
-
-def _equipped(agent: Agent[Any], tools: list[FunctionTool], copies: dict[int, Agent[Any]]) -> Agent[Any]:
-    """A copy with the tools, whose handoffs lead to such copies too."""
-    if id(agent) not in copies:
-        twin = copies[id(agent)] = agent.clone(tools=[*agent.tools, *tools])
-        twin.handoffs = [_equipped(to, tools, copies) if isinstance(to, Agent) else to for to in agent.handoffs]
-    return copies[id(agent)]
-
-
-def _tool(tool: MemoryTool) -> FunctionTool:
-    return FunctionTool(
-        tool.name, tool.description, tool.parameters, lambda _, args: tool.call(args), strict_json_schema=False
-    )
-
-
-def _filters_handoffs(agent: Agent[Any]) -> bool:
-    return any(getattr(to, "input_filter", None) for to in agent.handoffs)
+def _from_user(text: str) -> Any:
+    return {"role": "user", "content": text}
 
 
 def _turns(items: Iterable[Any]) -> Iterator[Said]:
