@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import agents
 import pytest
@@ -149,12 +149,16 @@ async def test_notes_from_before_a_redo_do_not_pass_a_handoff_filter(memory, tas
     claim = await memory.claim("default", wait=20)
     await claim.complete(await run_step(desk(), claim, run_config=RunConfig(model=first)))
     await task.redo("pay")
-    model = says(call("transfer_to_outsider"), call("memory_search", query="customer"), "Done")
-    try:
-        await attempt(desk(), run_config=RunConfig(model=model))
-    finally:
-        print([t[-700:] for t in sent(model)])
-    assert MAIL not in sent(model)[-1]
+    model = says(call("transfer_to_outsider"), "Done")
+    claim = await memory.claim("default", wait=20)
+    await claim.complete(await run_step(desk(), claim, run_config=RunConfig(model=model)))
+    assert "Settle" in sent(model)[-1] and MAIL not in sent(model)[-1]
+    assert "memory_search" not in [tool.name for tool in model.calls[-1].tools]
+
+    await task.redo("pay")
+    model = says(call("transfer_to_desk"), call("transfer_to_outsider"))
+    with pytest.raises(PermanentError, match="earlier attempt's notes"):
+        await attempt(Agent("Door", handoffs=[handoff(desk())]), run_config=RunConfig(model=model))
 
 
 @dataclass
@@ -244,7 +248,9 @@ async def test_a_computers_actions_are_not_done_twice(attempt):
 
 async def test_an_agent_inside_a_tool_keeps_its_own_history(resumed):
     inner = Agent("Counter", tools=[orders]).as_tool("count", "Count the orders.")
-    model = await resumed(Agent("Desk", tools=[inner]), call("count", input="Count"), call("orders", count=3000), "3000")
+    model = await resumed(
+        Agent("Desk", tools=[inner]), call("count", input="Count"), call("orders", count=3000), "3000"
+    )
     assert sent(model)[2].count("an order") == 3000 and "an order" not in sent(model)[-1]
 
 
@@ -255,11 +261,11 @@ async def test_a_streamed_run_gives_tokens_and_is_replayed_at_no_cost(task, atte
         if event.type == "raw_response_event" and event.data.type == "response.output_text.delta":
             texts.append(event.data.delta)
 
-    model = says(call("orders", count=3000), '{"number": 4217}')
+    model = says(call("orders", count=3000), '{"response": {"number": 4217}}')
     agent = Agent("Desk", model=model, tools=[orders], output_type=Order)
     for options in ({"on_event": on_event}, {"on_event": on_event}, {}):
         assert await attempt(agent, **options) == Order(4217)
-    assert ("".join(texts), (await task.snapshot()).spent) == ('{"number": 4217}', 2 * TOKENS)
+    assert ("".join(texts), (await task.snapshot()).spent) == ('{"response": {"number": 4217}}', 2 * TOKENS)
     assert [request.streamed for request in model.calls] == [True, True] and "note:1" in sent(model)[1]
 
 

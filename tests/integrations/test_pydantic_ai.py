@@ -35,7 +35,9 @@ def says(*replies):
         requests.append([part.content for each in history for part in each.parts if hasattr(part, "content")])
         if isinstance(part := next(script), Exception):
             raise part
-        return ModelResponse([TextPart(part) if isinstance(part, str) else part], usage=RequestUsage(input_tokens=TOKENS))
+        return ModelResponse(
+            [TextPart(part) if isinstance(part, str) else part], usage=RequestUsage(input_tokens=TOKENS)
+        )
 
     return FunctionModel(reply), requests
 

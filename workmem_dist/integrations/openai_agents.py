@@ -9,8 +9,8 @@ from typing import Any
 
 from workmem_dist import Claim
 from workmem_dist.errors import MissingExtra, PermanentError
+from workmem_dist.integrations.after_guards import AfterGuardsBridge
 from workmem_dist.integrations.bridge import BUDGET, REPLY_TOKENS, TOOL_PREFIX, MemoryTool, Said
-from workmem_dist.integrations.guarded import GuardedBridge
 
 try:
     from agents import (
@@ -62,10 +62,10 @@ async def run_step(
             raise PermanentError(f"`{name}` keeps a history that a retry would add to again: pass `input=` instead")
     if given.input_queue is not None:
         raise PermanentError("what an `input_queue` brings cannot be replayed: use `task.constrain` or `claim.ask`")
-    bridge = GuardedBridge(claim, budget, reply_tokens)
+    bridge = AfterGuardsBridge(claim, budget, reply_tokens)
     items = [_from_user(input)] if isinstance(input, str) else list(input)
-    opening = await bridge.begin(_turns(items))
     run = _Run(bridge, agent, given, items)
+    opening = await bridge.begin(_turns(items), without_old_notes=run.may_meet_a_filter(agent, set()))
     start: Any = [*items, _from_user(opening)] if items else opening
 
     async def work() -> Any:
@@ -92,7 +92,7 @@ async def run_step(
 class _Run:
     """One run's copies of the agents and the config, and the context that stands for the start of its history."""
 
-    def __init__(self, bridge: GuardedBridge, agent: Agent[Any], given: RunConfig, items: list[Any]) -> None:
+    def __init__(self, bridge: AfterGuardsBridge, agent: Agent[Any], given: RunConfig, items: list[Any]) -> None:
         self.is_guarded = given.call_model_input_filter is not None
         self._bridge, self._agent, self._given = bridge, agent, given
         self._has_items = bool(items) or given.input_guardrail_input_format == "input_items"
@@ -132,6 +132,11 @@ class _Run:
 
     def _watched(self, handoff_filter: Any) -> Any:
         def run(history: Any) -> Any:
+            if self._bridge.opens_with_old_notes:
+                raise PermanentError(
+                    "the context holds an earlier attempt's notes, which would go around a handoff's input filter: "
+                    "list the agent that has this handoff in `handoffs=` as it is, not in `handoff(...)`"
+                )
             if self._bridge.has_notes:  # They would bring back what the filter takes out.
                 self._bridge.guard, self._bridge.keeps_notes = "a handoff's input filter", False
             self._rewind()
@@ -158,7 +163,7 @@ class _Run:
         if history[: len(self._replaced)] != self._replaced:  # As `nest_handoff_history` does.
             self._rewind()
         sent = await self._filtered(call, [*self._head, *history[len(self._replaced) :]])
-        holds = self._may_meet_a_filter(call.agent, set())
+        holds = self.may_meet_a_filter(call.agent, set())
         self.is_guarded |= holds
         context = await self._bridge.afresh(_turns(sent.input), hold_notes=holds)
         if context is None:
@@ -188,13 +193,13 @@ class _Run:
             if verdict.output.tripwire_triggered:
                 raise InputGuardrailTripwireTriggered(verdict)
 
-    def _may_meet_a_filter(self, agent: Agent[Any], met: set[int]) -> bool:
+    def may_meet_a_filter(self, agent: Agent[Any], met: set[int]) -> bool:
         """The agent behind a `handoff(...)` is hidden until it takes over."""
         met.add(id(agent))
         if agent.handoffs and (self._given.handoff_input_filter or self._given.handoff_history_mapper):
             return True
         return any(
-            id(to) not in met and self._may_meet_a_filter(to, met) if isinstance(to, Agent) else to.input_filter
+            id(to) not in met and self.may_meet_a_filter(to, met) if isinstance(to, Agent) else to.input_filter
             for to in agent.handoffs
         )
 

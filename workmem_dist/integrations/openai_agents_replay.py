@@ -31,7 +31,7 @@ from pydantic import TypeAdapter
 from pydantic_core import to_jsonable_python
 
 from workmem_dist.errors import PermanentError
-from workmem_dist.integrations.guarded import GuardedBridge, Reply
+from workmem_dist.integrations.after_guards import AfterGuardsBridge, Reply
 from workmem_dist.integrations.replay import Codec
 
 EDITS = ("create_file", "update_file", "delete_file")
@@ -56,7 +56,7 @@ def with_models(config: RunConfig, change: Callable[[Any], Any]) -> RunConfig:
     return changed
 
 
-def charged_model(bridge: GuardedBridge, model: Any) -> Any:
+def charged_model(bridge: AfterGuardsBridge, model: Any) -> Any:
     """For an agent inside a tool, whose calls are replayed with that tool's result."""
 
     async def get_response(**request: Any) -> ModelResponse:
@@ -68,7 +68,7 @@ def charged_model(bridge: GuardedBridge, model: Any) -> Any:
     return altered(model, get_response=get_response) if isinstance(model, Model) else model
 
 
-def replayed_model(bridge: GuardedBridge, model: Any) -> Any:
+def replayed_model(bridge: AfterGuardsBridge, model: Any) -> Any:
     async def get_response(**request: Any) -> Any:
         async with bridge.reply(_RESPONSES, *_sent(**request)) as reply:
             if reply.settle:
@@ -137,7 +137,7 @@ def _load_response(stored: str) -> ModelResponse:
     return response
 
 
-def replayed_tool(bridge: GuardedBridge, tool: Any, inner_config: RunConfig) -> Any:
+def replayed_tool(bridge: AfterGuardsBridge, tool: Any, inner_config: RunConfig) -> Any:
     """`inner_config` is for an agent that runs inside the tool."""
 
     def kept(function: Callable[..., Any], call_id: Callable[..., Any]) -> Callable[..., Any]:
@@ -158,7 +158,7 @@ def replayed_tool(bridge: GuardedBridge, tool: Any, inner_config: RunConfig) -> 
     return tool
 
 
-def _replayed_function(bridge: GuardedBridge, tool: FunctionTool, inner_config: RunConfig) -> Any:
+def _replayed_function(bridge: AfterGuardsBridge, tool: FunctionTool, inner_config: RunConfig) -> Any:
     """Output guardrails run inside the memo: a replay could not give them the very object that the tool returned."""
     verdicts: dict[str, list[ToolGuardrailFunctionOutput]] = {}
     guardrails = tool.tool_output_guardrails or []

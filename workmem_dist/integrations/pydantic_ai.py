@@ -8,8 +8,8 @@ from typing import Any
 
 from workmem_dist import Claim
 from workmem_dist.errors import MissingExtra, PermanentError
+from workmem_dist.integrations.after_guards import AfterGuardsBridge, Reply
 from workmem_dist.integrations.bridge import BUDGET, REPLY_TOKENS, MemoryTool, Said
-from workmem_dist.integrations.guarded import GuardedBridge, Reply
 from workmem_dist.integrations.replay import Codec
 
 try:
@@ -40,7 +40,7 @@ async def run_step(
     **options: Any,
 ) -> Any:
     """Runs the agent with `Agent.run`'s options, and returns its output."""
-    bridge = GuardedBridge(claim, budget, reply_tokens)
+    bridge = AfterGuardsBridge(claim, budget, reply_tokens)
     memory = _WorkingMemory(bridge)
     opening = await bridge.begin(_turns(options.get("message_history") or ()))
     result = await bridge.run(agent.run(opening, capabilities=[_Replay(bridge), *capabilities, memory], **options))
@@ -60,7 +60,7 @@ class _FreshStart(Exception):
 class _WorkingMemory(AbstractCapability[Any]):
     """Stands last, where a request has passed the agent's guards."""
 
-    bridge: GuardedBridge
+    bridge: AfterGuardsBridge
     output_tools: set[str] = field(default_factory=set)
     is_guarded: bool = False
     context: str | None = None  # Of the fresh start under way. Its error, which is traced, must not hold it.
@@ -102,7 +102,7 @@ class _WorkingMemory(AbstractCapability[Any]):
 class _Replay(AbstractCapability[Any]):
     """Stands first, so that a tool's result is kept as the agent's hooks have left it."""
 
-    bridge: GuardedBridge
+    bridge: AfterGuardsBridge
 
     def get_ordering(self) -> CapabilityOrdering:
         return CapabilityOrdering(position="outermost")
@@ -139,7 +139,7 @@ class _Refusal:
 
 
 class _ReplayedModel(WrapperModel):
-    def __init__(self, wrapped: Model, bridge: GuardedBridge) -> None:
+    def __init__(self, wrapped: Model, bridge: AfterGuardsBridge) -> None:
         super().__init__(wrapped)
         self._bridge = bridge
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from workmem_dist.integrations.bridge import UNNOTED, Said, Settle, Window, text
 from workmem_dist.integrations.replay import Codec, ReplayingBridge
 
 JSON = Codec(json.dumps, json.loads)
+NOTES_HEADING = re.compile(r"\n# (Earlier notes|Notes)\b")  # These sections end a context.
 
 
 @dataclass
@@ -22,22 +24,32 @@ class Reply:
     settle: Settle | None = None
 
 
-class GuardedBridge(ReplayingBridge):
+class AfterGuardsBridge(ReplayingBridge):
     """Requests are known by their place in the run: a guard may word them anew, and the same replies must follow."""
 
     def __init__(self, claim: Claim, budget: int, reply_tokens: int) -> None:
         super().__init__(claim, budget, reply_tokens)
-        self.has_notes = False
+        self.has_notes = self.opens_with_old_notes = False
         self._given = self._first = self._newest = ""
         self._requests = 0
         self._replaced: list[Said] = []
         self._held: list[Said] = []
 
-    async def begin(self, given: Iterable[Said]) -> str:
-        """The first context. `given` is the caller's own messages: with other ones, nothing is replayed."""
+    async def begin(self, given: Iterable[Said], *, without_old_notes: bool = False) -> str:
+        """The first context. `given` is the caller's own messages: with other ones, nothing is replayed.
+
+        Old notes are those of an attempt that is not replayed, as after a redo.
+        """
         self._given = text_of(list(given))
-        self._first = self._newest = await self.opening()
-        return self._first
+        is_later = await self._claim.memo(f"agent {self._run} is later", lambda: self._claim.attempt > 1)
+        opening = await self.opening()
+        if is_later and (notes := NOTES_HEADING.search(opening, max(opening.find("\n# Your step"), 0))):
+            self.has_notes, self.opens_with_old_notes = True, not without_old_notes
+            if without_old_notes:
+                tokens, opening = self._contexts[opening], opening[: notes.start()]
+                self._contexts[opening] = tokens
+        self._first = self._newest = opening
+        return opening
 
     async def afresh(self, sent: Iterable[Said], *, hold_notes: bool = False) -> str | None:
         """Notes a request. If it does not fit, gives a context to take its place, which has yet to pass the guards.
