@@ -27,7 +27,7 @@ __all__ = ["run_step"]
 
 READING_HOOKS = ("process_history", "before_model_request", "prepare_model_request", "wrap_model_request")
 # Settings that keep a history at the provider, with the values that do not. "auto" follows the run's own messages.
-SERVER_HISTORY = {"openai_conversation_id": [None], "openai_previous_response_id": [None, "auto"]}
+SERVER_HISTORY: dict[str, list[Any]] = {"openai_conversation_id": [None], "openai_previous_response_id": [None, "auto"]}
 
 
 async def run_step(
