@@ -85,7 +85,7 @@ lint: .venv/frameworks
 	$(call add,.[dev-frameworks])
 
 .venv-crewai/installed: pyproject.toml
-	$(call install,.[crewai])
+	$(call install,.[crewai],'crewai[anthropic]')
 
 .venv-oldest/installed: pyproject.toml
 	$(call install,.[dev],'redis==6.4.*')

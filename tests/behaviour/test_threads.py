@@ -7,17 +7,51 @@ import random
 import pytest
 import tiktoken
 from driving import claimed, crew_of
-from scripted_providers import FORMATS, TOKENS, Model
+from scripted_formats import FORMATS, TOKENS_A_CALL, bare, seal
+from scripted_model import Model
 from support import running, until
 
 from workmem_dist import InvalidValue, LeaseLost, Step
 
 pytestmark = pytest.mark.anyio
+SAID = {
+    "openai": lambda response: [response["choices"][0]["message"]],
+    "responses": lambda response: response["output"],
+    "anthropic": lambda response: [{"role": "assistant", "content": response["content"]}],
+    "gemini": lambda response: [response["candidates"][0]["content"]],
+}
 
 
 @pytest.fixture
 async def task(memory):
     return await memory.create_task("Mend the build", [Step("fix", "Fix it")], facts={"branch": "main"})
+
+
+class Sender:
+    """Calls the scripted model in process. `script(number)` gives the text and the calls of each reply."""
+
+    def __init__(self, format, script):
+        self.format, self.script, self.requests, self._model, self._replies = format, script, [], Model(), {}
+
+    async def __call__(self, messages):
+        text, calls = self.script(len(self.requests))
+        self._model.says([text, *calls])
+        provider = {"openai": "deepseek", "responses": "openai"}.get(self.format, self.format)  # All of these reason.
+        response = self._model.reply_to({"model": "any", FORMATS[self.format].history: messages}, provider)
+        self.requests.append(messages := bare(messages))
+        self._check_replies_are_unchanged(messages)
+        self._replies[seal(messages)] = bare(SAID[self.format](response))
+        return response
+
+    def _check_replies_are_unchanged(self, messages):
+        place = 1
+        while place < len(messages):
+            if said := self._replies.get(seal(messages[:place])):
+                assert messages[place : place + len(said)] == said
+            else:
+                assert messages[place].get("role") not in ("assistant", "model"), "a reply follows another prefix"
+            place += len(said) if said else 1
+        assert messages[-1].get("role") in ("user", "tool") or messages[-1].get("type") == "function_call_output"
 
 
 def tokens(messages):
@@ -37,7 +71,7 @@ async def loop(thread, model, tools):
 @pytest.mark.parametrize("format", FORMATS)
 async def test_sixty_turns_with_five_deaths_and_two_questions_repeat_only_what_was_in_flight(memory, task, format):
     turns = [[("read_file", {"n": n}), ("approve" if n in (20, 45) else "tick", {"n": n})] for n in range(60)]
-    model, deaths, reads = Model(format, then_done(*turns)), set(random.Random(format).sample(range(60), 5)), []
+    model, deaths, reads = Sender(format, then_done(*turns)), set(random.Random(format).sample(range(60), 5)), []
 
     async def read_file(n):
         reads.append(n)
@@ -69,7 +103,7 @@ async def test_sixty_turns_with_five_deaths_and_two_questions_repeat_only_what_w
         await claim.release()
     await claim.complete(reply.text)
     snapshot = await task.snapshot()
-    assert (claim.attempt, len(model.requests), reads, snapshot.spent) == (8, 61, [*range(60)], 61 * TOKENS)
+    assert (claim.attempt, len(model.requests), reads, snapshot.spent) == (8, 61, [*range(60)], 61 * TOKENS_A_CALL)
     assert snapshot.facts == {"branch": "main", "read": reads, "ticks": 58, "answers": ["yes 21", "yes 46"]}
     fresh = [number for number, request in enumerate(model.requests) if len(request) == 1]
     assert 3 < len(fresh) < 20
@@ -82,7 +116,7 @@ async def test_sixty_turns_with_five_deaths_and_two_questions_repeat_only_what_w
 @pytest.mark.parametrize("format", FORMATS)
 async def test_mistakes_and_exceptions_go_to_the_model_and_a_bulky_result_by_reference(memory, task, format):
     calls = [("boom", {}), ("absent", {}), ("boom", {"x": 1}), ("big", {}), ("set_fact", {"key": "k", "value": 2})]
-    model, claim = Model(format, then_done(calls)), await claimed(memory)
+    model, claim = Sender(format, then_done(calls)), await claimed(memory)
     big = "".join(f"row {n}\n" for n in range(9000))
     await claim.complete(
         await loop(claim.thread(format, budget=3000), model, {"boom": lambda: 1 / 0, "big": lambda: big})
@@ -94,7 +128,7 @@ async def test_mistakes_and_exceptions_go_to_the_model_and_a_bulky_result_by_ref
 
 
 async def test_a_new_constraint_reaches_the_next_turn_and_a_correction_starts_over(memory, task):
-    model, claim = Model("openai", lambda number: ("fine", [])), await claimed(memory)
+    model, claim = Sender("openai", lambda number: ("fine", [])), await claimed(memory)
     thread = claim.thread("openai", budget=2000)
     await thread.turn(model)
     await task.constrain("Touch no tests")
@@ -110,7 +144,7 @@ async def test_a_new_constraint_reaches_the_next_turn_and_a_correction_starts_ov
 
 
 async def test_claude_gets_cache_marks_that_do_not_pile_up(memory, task):
-    model, marks = Model("anthropic", then_done(*[[("note", {"text": "a"})]] * 4)), []
+    model, marks = Sender("anthropic", then_done(*[[("note", {"text": "a"})]] * 4)), []
 
     def send(messages):
         marks.append(json.dumps(messages).count("cache_control"))
@@ -122,7 +156,7 @@ async def test_claude_gets_cache_marks_that_do_not_pile_up(memory, task):
 
 
 async def test_a_plain_handlers_approved_call_runs_and_the_mail_beside_it_is_sent_once(memory, task):
-    model, done = Model("gemini", then_done([("mail", {}), ("refund", {"sum": 5})])), []
+    model, done = Sender("gemini", then_done([("mail", {}), ("refund", {"sum": 5})])), []
 
     def agent(claim):
         def refund(sum):
@@ -149,15 +183,15 @@ async def test_bad_input_names_its_cause(memory, task):
     with pytest.raises(InvalidValue, match="whole response, not a str"):
         await thread.turn(lambda messages: "hello")
     with pytest.raises(InvalidValue, match=r"no 'openai' response.*content"):
-        await thread.turn(Model("anthropic", then_done()))
-    await thread.turn(Model("openai", then_done([("note", {"text": "a"})])))
+        await thread.turn(Sender("anthropic", then_done()))
+    await thread.turn(Sender("openai", then_done([("note", {"text": "a"})])))
     with pytest.raises(InvalidValue, match="run_tools before turn"):
-        await thread.turn(Model("openai", then_done()))
+        await thread.turn(Sender("openai", then_done()))
 
 
 @pytest.mark.parametrize("inside", ["memo", "once"])
 async def test_a_thread_inside_replayed_work_does_not_lend_its_turns_to_the_next(memory, task, inside):
-    model = Model("openai", lambda number: (f"reply {number}", []))
+    model = Sender("openai", lambda number: (f"reply {number}", []))
 
     async def delegate(*_):
         return (await claim.thread("openai", budget=2000).turn(model)).text
@@ -170,7 +204,7 @@ async def test_a_thread_inside_replayed_work_does_not_lend_its_turns_to_the_next
 
 
 async def test_a_reply_is_not_replayed_after_another_message(memory, task):
-    model, replies = Model("anthropic", lambda number: (f"reply {number}", [])), []
+    model, replies = Sender("anthropic", lambda number: (f"reply {number}", [])), []
     for ending in "red", "green", "green":
         claim = await claimed(memory)
         thread = claim.thread("anthropic", budget=2000)
@@ -182,7 +216,7 @@ async def test_a_reply_is_not_replayed_after_another_message(memory, task):
 
 
 async def test_parallel_tools_changes_are_replayed_in_the_order_that_they_were_made(memory, task):
-    model, second_ran = Model("openai", then_done([("write", {"n": 1}), ("write", {"n": 2})])), asyncio.Event()
+    model, second_ran = Sender("openai", then_done([("write", {"n": 1}), ("write", {"n": 2})])), asyncio.Event()
 
     async def write(n):
         if n == 1:
