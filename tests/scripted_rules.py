@@ -80,8 +80,8 @@ def call_ids_have_the_providers_form(request):
     return all(re.fullmatch(form, id) for id, _, _ in _calls(request))
 
 
-# Claude 4.6 and later: platform.claude.com/docs/en/api/errors. Mistral: `validator.py` in mistral-common.
-# Gemini: only a comment in CrewAI's client for it.
+# Claude 4.6 and later: users' reports of its error. Mistral: `validator.py` in mistral-common.
+# Gemini: no source of Google's was found, so this may be stricter than it is.
 @rule("anthropic", "gemini", "mistral")
 def the_model_does_not_speak_last(request):
     return request.turns[-1].role != "assistant"
@@ -93,7 +93,7 @@ def arguments_are_objects(request):
     return all(isinstance(args, dict) for _, _, args in _calls(request))
 
 
-# platform.claude.com/docs/en/build-with-claude/prompt-caching
+# Users' reports of Claude's error.
 @rule("anthropic")
 def four_cache_marks_at_most(request):
     return json.dumps(request.body).count('"cache_control": {') <= 4

@@ -91,7 +91,6 @@ def main():
             asyncio.run(run(job))
             os._exit(0)
         print("ended", file=replies)
-    os._exit(0)  # Nor is it worth tearing them down.
 
 
 if __name__ == "__main__":

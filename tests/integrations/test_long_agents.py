@@ -6,8 +6,9 @@ import random
 import re
 import signal
 import subprocess
+import threading
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -60,12 +61,14 @@ def host_for(model, tmp_path_factory):
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 text=True,
+                start_new_session=True,
             )
         return hosts[python]
 
     yield host_for
     for host in hosts.values():
-        host.communicate()
+        with host, suppress(ProcessLookupError):
+            os.killpg(host.pid, signal.SIGKILL)
 
 
 class Run:
@@ -74,7 +77,7 @@ class Run:
     def __init__(self, host, agent, model, memory, place):
         self.host, self.agent, self.model, self.memory, self.place = host, agent, model, memory, place
         self.task = self.child = self.death = None
-        self.asked, self.spent_at_death = [], {}
+        self.asked, self.spent_at_death, self.is_busy = [], {}, False
 
     def script(self, turns, questions=()):
         def respond(prompt):
@@ -95,24 +98,28 @@ class Run:
 
     def send(self, **job):
         print(json.dumps({"agent": self.agent, **job}), file=self.host.stdin, flush=True)
+        self.is_busy = True
+
+    def wait(self):
+        assert self.host.stdout.readline(), "the host has died"
+        self.is_busy = False
 
     def alone(self, turns):
         self.script(turns)
         self.send()
-        assert self.host.stdout.readline()
+        self.wait()
 
-    @contextmanager
-    def worker(self, death=None):
+    def work(self, death=None):
+        """Runs a worker until it dies at that place, or the task ends."""
         self.death = death
         self.send(**self.place, task=self.task.id, lease=1 if death else 30, dies_in=death)
         self.child = death and int(self.host.stdout.readline())
-        try:
-            yield
-        except BaseException:
-            self.task.cancel()
-            raise
-        finally:
-            assert self.host.stdout.readline()
+        self.wait()
+
+    def answer(self, *answers):
+        waits = (event for event in self.task.events() if event.type == "step.waiting")
+        for answer, _ in zip(answers, waits, strict=False):
+            self.task.answer("read", answer)
 
     def tool_calls(self):
         return [json.loads(line) for line in Path(self.place["log"]).read_text().splitlines()]
@@ -123,15 +130,16 @@ def run(framework, provider, host_for, model, url, namespace, tmp_path):
     agent = [framework, provider, model.url_of("openai" if provider in ("chat", "responses") else provider)]
     place = {"url": url, "namespace": namespace, "log": str(tmp_path / "calls")}
     with sync.connect(url, namespace=namespace) as memory:
-        yield Run(host_for(framework), agent, model, memory, place)
+        yield (run := Run(host_for(framework), agent, model, memory, place))
+    if run.is_busy:  # Its next lines would confuse the next test.
+        os.killpg(run.host.pid, signal.SIGKILL)
+        run.host.wait()
 
 
 @each_of(PAIRS)
 def test_what_works_alone_works_as_a_step_and_keeps_its_reasoning(run, model, framework, provider):
     run.start(turns=9)
-    with run.worker():
-        for _ in run.task.events():
-            pass
+    run.work()
     snapshot, refused, lost = run.task.snapshot(), set(model.refused), model.lost
     if not refused:
         assert (snapshot.steps["read"].error, run.asked) == (None, [*range(10)])
@@ -154,20 +162,9 @@ def test_five_kills_and_two_questions_in_sixty_turns_repeat_only_what_was_in_fli
     deaths, questions = sorted(zip(places, fatal, strict=True), key=lambda death: death[1]), sorted([first, second])
     run.alone(turns=1)  # The forks inherit what this loads.
     run.start(60, questions, retries=5)
-    events, answers = run.task.events(), iter(["yes", "yes again"])
-
-    def answer_until(stop):
-        for event in events:
-            if event.type == "step.waiting":
-                run.task.answer("read", next(answers))
-            if event.type in (stop, "task.failed"):
-                return
-
-    for death in deaths:
-        with run.worker(death):
-            answer_until("step.lost")
-    with run.worker():
-        answer_until("task.succeeded")
+    threading.Thread(target=run.answer, args=["yes", "yes again"], daemon=True).start()
+    for death in [*deaths, None]:
+        run.work(death)
 
     outcome, calls = run.task.wait(), run.tool_calls()
     assert (outcome.results, model.refused, model.lost) == ({"read": "Done"}, [], 0)
