@@ -4,7 +4,8 @@ import json
 
 import pytest
 from driving import claimed
-from scripted_providers import FORMATS, Model
+from scripted_formats import FORMATS
+from sending import Sender
 
 from workmem_dist import Retry, Step
 
@@ -27,7 +28,7 @@ class Status(Exception):
 @pytest.mark.parametrize("format", FORMATS)
 async def test_every_image_reaches_the_model_also_across_a_fresh_start_and_a_retry(memory, format):
     await memory.create_task("Read the chart", [Step("look")])
-    model = Model(format, lambda number: ("looking", [("shot", {})]))
+    model = Sender(format, lambda number: ("looking", [("shot", {})]))
     for turns in 2, 5:
         claim = await claimed(memory)
         thread = claim.thread(format, budget=4500)

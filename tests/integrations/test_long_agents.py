@@ -89,12 +89,13 @@ class Run:
             calls = [Call("read_file", {"n": n}), Call("approve" if n in questions else "tick", {"n": n})]
             return calls if n < turns else "Done"
 
+        self.asked = []
         self.model.says()
         self.model.respond = respond
 
-    def start(self, turns, questions=(), retries=0):
+    def start(self, turns, questions=()):
         self.script(turns, questions)
-        self.task = self.memory.create_task("Review", [Step("read", "Read every file", retries=retries)])
+        self.task = self.memory.create_task("Review", [Step("read", "Read every file", retries=0)])
 
     def send(self, **job):
         print(json.dumps({"agent": self.agent, **job}), file=self.host.stdin, flush=True)
@@ -161,7 +162,7 @@ def test_five_kills_and_two_questions_in_sixty_turns_repeat_only_what_was_in_fli
     places = ["model", "read_file", "tick", *chance.choices(["model", "read_file", "tick"], k=2)]
     deaths, questions = sorted(zip(places, fatal, strict=True), key=lambda death: death[1]), sorted([first, second])
     run.alone(turns=1)  # The forks inherit what this loads.
-    run.start(60, questions, retries=5)
+    run.start(60, questions)
     threading.Thread(target=run.answer, args=["yes", "yes again"], daemon=True).start()
     for death in [*deaths, None]:
         run.work(death)
