@@ -134,10 +134,12 @@ def llama_index(provider, url, tools):
 def crewai(provider, url, tools):
     from crewai import LLM, Agent
     from crewai.events import crewai_event_bus
+    from crewai.events.event_listener import event_listener
     from crewai.tools import tool
 
     from workmem_dist.integrations.crewai import run_step
 
+    event_listener.formatter.verbose = False  # Drawing its panels is slow.
     # A fork has none of the bus's threads, so it must start its own.
     os.register_at_fork(after_in_child=lambda: vars(crewai_event_bus).update(_executor_initialized=False))
     name, options = {

@@ -16,6 +16,7 @@ from members import python_for
 from scripted_model import TOKENS_A_CALL, Call
 
 from workmem_dist import Step, sync
+from workmem_dist.integrations.bridge import REPLY_TOKENS
 
 PAIRS = {
     "thread": ["chat", "responses", "anthropic", "gemini", "deepseek", "gemini-openai", "mistral"],
@@ -25,7 +26,7 @@ PAIRS = {
     "llama_index": ["chat", "responses", "gemini"],
     "crewai": ["chat", "responses", "anthropic", "deepseek"],
 }
-# Their clients are slow to install: langchain-mistralai, llama-index-llms-anthropic and crewai[google-genai].
+# CI lacks langchain-mistralai, crewai[google-genai] and llama-index-llms-anthropic, which needs anthropic<1.
 if os.environ.get("WORKMEM_TEST_ALL_PROVIDERS"):
     for framework, provider in ("langchain", "mistral"), ("llama_index", "anthropic"), ("crewai", "gemini"):
         PAIRS[framework].append(provider)
@@ -77,14 +78,14 @@ class Run:
     def __init__(self, host, agent, model, memory, place):
         self.host, self.agent, self.model, self.memory, self.place = host, agent, model, memory, place
         self.task = self.child = self.death = None
-        self.asked, self.spent_at_death, self.is_busy = [], {}, False
+        self.asked, self.at_death, self.is_busy = [], {}, False
 
     def script(self, turns, questions=()):
         def respond(prompt):
             n = max(map(int, re.findall(r"line 0 of file (\d+)", prompt.text)), default=-1) + 1
             self.asked.append(n)
             if self.death == ("model", n):
-                self.spent_at_death[n] = self.task.snapshot().spent
+                self.at_death[n] = self.task.snapshot().spent, len(json.dumps(prompt.body))
                 os.kill(self.child, signal.SIGKILL)
             calls = [Call("read_file", {"n": n}), Call("approve" if n in questions else "tick", {"n": n})]
             return calls if n < turns else "Done"
@@ -178,7 +179,8 @@ def test_five_kills_and_two_questions_in_sixty_turns_repeat_only_what_was_in_fli
 
     # A call that dies keeps its reservation. Every other one is charged once, with the provider's total.
     spent_by = {n: spent for _, n, spent in calls} | {60: run.task.snapshot().spent}
-    reserved = {n: spent - spent_by[n - 1] for n, spent in run.spent_at_death.items()}
-    assert all(0 < tokens < 4000 for tokens in reserved.values())
+    reserved = {n: spent - spent_by[n - 1] for n, (spent, _) in run.at_death.items()}
+    for n, (_, size) in run.at_death.items():
+        assert 0 < reserved[n] < size / 2 + REPLY_TOKENS, "a reservation is for one request and its reply"
     for n, spent in spent_by.items():
         assert spent == (n + 1) * TOKENS_A_CALL + sum(tokens for turn, tokens in reserved.items() if turn <= n)
