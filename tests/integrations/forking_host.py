@@ -15,7 +15,7 @@ from workmem_dist import Crew, connect
 
 
 class Reader:
-    """An agent that reads files. Each tool logs its call, with what the task had spent by then."""
+    """An agent that reads files. Each tool logs its call, and `read_file` also what the task had spent by then."""
 
     def __init__(self, job):
         self.job, self.claim, self.task = job, None, None
@@ -46,7 +46,7 @@ class Reader:
         return [read_file, tick, approve]
 
     async def log(self, tool, n):
-        spent = (await self.task.snapshot()).spent
+        spent = (await self.task.snapshot()).spent if tool == "read_file" else None
         with open(self.job["log"], "a") as log:
             print(json.dumps([tool, n, spent]), file=log)
         if [tool, n] == self.job["dies_in"]:

@@ -12,7 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from members import python_for
+from members import ADAPTERS, python_for
 from scripted_model import TOKENS_A_CALL, Call
 
 from workmem_dist import Step, sync
@@ -20,16 +20,18 @@ from workmem_dist.integrations.bridge import REPLY_TOKENS
 
 PAIRS = {
     "thread": ["chat", "responses", "anthropic", "gemini", "deepseek", "gemini-openai", "mistral"],
-    "langchain": ["chat", "responses", "anthropic", "gemini", "deepseek"],
-    "openai_agents": ["chat", "responses", "deepseek", "gemini-openai", "mistral"],
-    "pydantic_ai": ["chat", "responses", "anthropic", "gemini", "deepseek"],
-    "llama_index": ["chat", "responses", "gemini"],
-    "crewai": ["chat", "responses", "anthropic", "deepseek"],
+    "langchain": ["responses", "anthropic", "gemini", "deepseek"],
+    "openai_agents": ["responses", "deepseek", "gemini-openai", "mistral"],
+    "pydantic_ai": ["responses", "anthropic", "gemini", "deepseek"],
+    "llama_index": ["responses", "gemini"],
+    "crewai": ["responses", "anthropic", "deepseek"],
 }
-# CI lacks langchain-mistralai, crewai[google-genai] and llama-index-llms-anthropic, which needs anthropic<1.
+# The adapters' own tests use OpenAI's chat format. CI lacks langchain-mistralai, crewai[google-genai] and
+# llama-index-llms-anthropic, which needs anthropic<1.
 if os.environ.get("WORKMEM_TEST_ALL_PROVIDERS"):
-    for framework, provider in ("langchain", "mistral"), ("llama_index", "anthropic"), ("crewai", "gemini"):
-        PAIRS[framework].append(provider)
+    more = {"langchain": ["mistral"], "llama_index": ["anthropic"], "crewai": ["gemini"]}
+    for adapter in ADAPTERS:
+        PAIRS[adapter] += ["chat", *more.get(adapter, ())]
 KILLED = {
     "thread": ["deepseek", "responses", "anthropic", "gemini"],
     "langchain": ["anthropic"],
@@ -178,7 +180,7 @@ def test_five_kills_and_two_questions_in_sixty_turns_repeat_only_what_was_in_fli
     assert all(runs[death] == 2 for death in deaths if death[0] != "model")
 
     # A call that dies keeps its reservation. Every other one is charged once, with the provider's total.
-    spent_by = {n: spent for _, n, spent in calls} | {60: run.task.snapshot().spent}
+    spent_by = {n: spent for tool, n, spent in calls if tool == "read_file"} | {60: run.task.snapshot().spent}
     reserved = {n: spent - spent_by[n - 1] for n, (spent, _) in run.at_death.items()}
     for n, (_, size) in run.at_death.items():
         assert 0 < reserved[n] < size / 2 + REPLY_TOKENS, "a reservation is for one request and its reply"
