@@ -7,7 +7,8 @@ import random
 import pytest
 import tiktoken
 from driving import claimed, crew_of
-from scripted_providers import FORMATS, TOKENS, Model
+from scripted_formats import FORMATS, TOKENS_A_CALL
+from sending import Sender
 from support import running, until
 
 from workmem_dist import InvalidValue, LeaseLost, Step
@@ -37,7 +38,7 @@ async def loop(thread, model, tools):
 @pytest.mark.parametrize("format", FORMATS)
 async def test_sixty_turns_with_five_deaths_and_two_questions_repeat_only_what_was_in_flight(memory, task, format):
     turns = [[("read_file", {"n": n}), ("approve" if n in (20, 45) else "tick", {"n": n})] for n in range(60)]
-    model, deaths, reads = Model(format, then_done(*turns)), set(random.Random(format).sample(range(60), 5)), []
+    model, deaths, reads = Sender(format, then_done(*turns)), set(random.Random(format).sample(range(60), 5)), []
 
     async def read_file(n):
         reads.append(n)
@@ -69,7 +70,7 @@ async def test_sixty_turns_with_five_deaths_and_two_questions_repeat_only_what_w
         await claim.release()
     await claim.complete(reply.text)
     snapshot = await task.snapshot()
-    assert (claim.attempt, len(model.requests), reads, snapshot.spent) == (8, 61, [*range(60)], 61 * TOKENS)
+    assert (claim.attempt, len(model.requests), reads, snapshot.spent) == (8, 61, [*range(60)], 61 * TOKENS_A_CALL)
     assert snapshot.facts == {"branch": "main", "read": reads, "ticks": 58, "answers": ["yes 21", "yes 46"]}
     fresh = [number for number, request in enumerate(model.requests) if len(request) == 1]
     assert 3 < len(fresh) < 20
@@ -82,7 +83,7 @@ async def test_sixty_turns_with_five_deaths_and_two_questions_repeat_only_what_w
 @pytest.mark.parametrize("format", FORMATS)
 async def test_mistakes_and_exceptions_go_to_the_model_and_a_bulky_result_by_reference(memory, task, format):
     calls = [("boom", {}), ("absent", {}), ("boom", {"x": 1}), ("big", {}), ("set_fact", {"key": "k", "value": 2})]
-    model, claim = Model(format, then_done(calls)), await claimed(memory)
+    model, claim = Sender(format, then_done(calls)), await claimed(memory)
     big = "".join(f"row {n}\n" for n in range(9000))
     await claim.complete(
         await loop(claim.thread(format, budget=3000), model, {"boom": lambda: 1 / 0, "big": lambda: big})
@@ -94,7 +95,7 @@ async def test_mistakes_and_exceptions_go_to_the_model_and_a_bulky_result_by_ref
 
 
 async def test_a_new_constraint_reaches_the_next_turn_and_a_correction_starts_over(memory, task):
-    model, claim = Model("openai", lambda number: ("fine", [])), await claimed(memory)
+    model, claim = Sender("openai", lambda number: ("fine", [])), await claimed(memory)
     thread = claim.thread("openai", budget=2000)
     await thread.turn(model)
     await task.constrain("Touch no tests")
@@ -110,7 +111,7 @@ async def test_a_new_constraint_reaches_the_next_turn_and_a_correction_starts_ov
 
 
 async def test_claude_gets_cache_marks_that_do_not_pile_up(memory, task):
-    model, marks = Model("anthropic", then_done(*[[("note", {"text": "a"})]] * 4)), []
+    model, marks = Sender("anthropic", then_done(*[[("note", {"text": "a"})]] * 4)), []
 
     def send(messages):
         marks.append(json.dumps(messages).count("cache_control"))
@@ -122,7 +123,7 @@ async def test_claude_gets_cache_marks_that_do_not_pile_up(memory, task):
 
 
 async def test_a_plain_handlers_approved_call_runs_and_the_mail_beside_it_is_sent_once(memory, task):
-    model, done = Model("gemini", then_done([("mail", {}), ("refund", {"sum": 5})])), []
+    model, done = Sender("gemini", then_done([("mail", {}), ("refund", {"sum": 5})])), []
 
     def agent(claim):
         def refund(sum):
@@ -149,15 +150,15 @@ async def test_bad_input_names_its_cause(memory, task):
     with pytest.raises(InvalidValue, match="whole response, not a str"):
         await thread.turn(lambda messages: "hello")
     with pytest.raises(InvalidValue, match=r"no 'openai' response.*content"):
-        await thread.turn(Model("anthropic", then_done()))
-    await thread.turn(Model("openai", then_done([("note", {"text": "a"})])))
+        await thread.turn(Sender("anthropic", then_done()))
+    await thread.turn(Sender("openai", then_done([("note", {"text": "a"})])))
     with pytest.raises(InvalidValue, match="run_tools before turn"):
-        await thread.turn(Model("openai", then_done()))
+        await thread.turn(Sender("openai", then_done()))
 
 
 @pytest.mark.parametrize("inside", ["memo", "once"])
 async def test_a_thread_inside_replayed_work_does_not_lend_its_turns_to_the_next(memory, task, inside):
-    model = Model("openai", lambda number: (f"reply {number}", []))
+    model = Sender("openai", lambda number: (f"reply {number}", []))
 
     async def delegate(*_):
         return (await claim.thread("openai", budget=2000).turn(model)).text
@@ -170,7 +171,7 @@ async def test_a_thread_inside_replayed_work_does_not_lend_its_turns_to_the_next
 
 
 async def test_a_reply_is_not_replayed_after_another_message(memory, task):
-    model, replies = Model("anthropic", lambda number: (f"reply {number}", [])), []
+    model, replies = Sender("anthropic", lambda number: (f"reply {number}", [])), []
     for ending in "red", "green", "green":
         claim = await claimed(memory)
         thread = claim.thread("anthropic", budget=2000)
@@ -182,7 +183,7 @@ async def test_a_reply_is_not_replayed_after_another_message(memory, task):
 
 
 async def test_parallel_tools_changes_are_replayed_in_the_order_that_they_were_made(memory, task):
-    model, second_ran = Model("openai", then_done([("write", {"n": 1}), ("write", {"n": 2})])), asyncio.Event()
+    model, second_ran = Sender("openai", then_done([("write", {"n": 1}), ("write", {"n": 2})])), asyncio.Event()
 
     async def write(n):
         if n == 1:
