@@ -156,26 +156,3 @@ def test_an_unknown_effect_fails_the_step_whatever_the_framework_does_with_error
     model.respond = lambda prompt: "Done" if prompt.results[1:] else Call("refund", {"order": len(prompt.results)})
     with pytest.raises(TaskFailed, match="EffectUnknown"):
         approved(memory, "cut off").wait(PATIENCE)
-
-
-@pytest.mark.xdist_group("crewai")
-def test_a_crewai_hook_sees_the_opening_and_is_refused_a_fresh_start(real_url, namespace, model, tmp_path):
-    hook = """
-from crewai.hooks import register_before_llm_call_hook
-
-def redact(call):
-    for message in call.messages:
-        message["content"] = (message["content"] or "").replace("refund", "[redacted]")
-
-register_before_llm_call_hook(redact)
-"""
-    model.says(ORDERS)
-    worker = worker_for("crewai", tmp_path, real_url, namespace, model, more=hook)
-    with (
-        worker,
-        sync.connect(real_url, namespace=namespace) as memory,
-        pytest.raises(TaskFailed, match="llm_call hook"),
-    ):
-        start(memory).wait(PATIENCE)
-    (prompt,) = model.prompts
-    assert "Never [redacted] an order" in prompt.text

@@ -212,7 +212,9 @@ def _turns(messages: Sequence[Any], request: Any) -> Iterator[Said]:
             yield CONTEXT
         elif message["role"] == "tool":
             call = calls.get(call_id := message.get("tool_call_id"), {})
-            yield Said("tool", message["content"], call.get("name"), call.get("arguments"), call_id if has_ids else None)
+            yield Said(
+                "tool", message["content"], call.get("name"), call.get("arguments"), call_id if has_ids else None
+            )
         elif message["role"] == "assistant":  # Without native tool calls, a result is part of the model's own turn.
             calls = {call["id"]: call["function"] for call in message.get("tool_calls") or ()}
             has_ids = "raw_tool_call_parts" not in message  # For Gemini, CrewAI makes up others on each attempt.

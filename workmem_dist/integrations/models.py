@@ -4,12 +4,13 @@ import base64
 import importlib
 import json
 import sys
+from copy import deepcopy
 from enum import Enum
 from functools import reduce
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import AnyUrl, BaseModel, Field, create_model
+from pydantic import AnyUrl, BaseModel, Field, WithJsonSchema, create_model
 
 from workmem_dist.integrations.bridge import MemoryTool
 from workmem_dist.integrations.replay import Codec
@@ -20,9 +21,8 @@ TYPES = {"string": str, "integer": int}
 def arguments_of(tool: MemoryTool) -> type[BaseModel]:
     fields: dict[str, Any] = {}
     for name, schema in tool.parameters["properties"].items():
-        types = schema["type"] if isinstance(schema.get("type"), list) else [schema.get("type")]
-        kind: Any = TYPES.get(types[0], Any)
-        required = name in tool.parameters["required"] and "null" not in types
+        kind: Any = TYPES.get(str(schema.get("type"))) or Annotated[Any, WithJsonSchema(deepcopy(schema))]
+        required = name in tool.parameters["required"]
         fields[name] = (
             kind if required else kind | None,
             Field(... if required else None, description=schema["description"]),
