@@ -6,6 +6,7 @@ import pytest
 from llama_index.core.agent.workflow import FunctionAgent, ReActAgent
 from llama_index.core.base.llms.types import ChatMessage, ImageBlock, ThinkingBlock
 from llama_index.core.memory import ChatMemoryBuffer
+from llama_index.core.workflow import Context
 from llama_index.llms.openai import OpenAI, OpenAIResponses
 from openai.types.chat import ChatCompletionMessageFunctionToolCall
 from pydantic import BaseModel
@@ -145,6 +146,24 @@ async def test_the_callers_memory_and_the_call_for_output_cls_survive_a_retry(me
     assert await notes_of(task) == ["I am Ann", "Hello, Ann"] and len(kept.get_all()) == 4
 
 
+async def test_the_callers_context_carries_a_conversation_from_task_to_task(memory, model):
+    async def approve() -> str:
+        """Ask for approval."""
+        return str(await claims[-1].ask("Go on?"))
+
+    async def handler(claim):
+        claims.append(claim)
+        return await run_step(agent, claim, ctx=ctx)
+
+    claims, agent = [], FunctionAgent(tools=[approve], llm=llm(), initial_state={"till": 9})
+    ctx = Context(agent)
+    model.says("First answer", Call("approve", {}), "Second answer")
+    assert (await finished(memory, handler))[1] == "First answer"
+    assert (await finished(memory, handler))[1] == "Second answer"
+    last = model.prompts[-1]
+    assert (last.text.count("First answer"), last.results, await ctx.store.get("state")) == (1, ["True"], {"till": 9})
+
+
 async def test_the_call_after_the_last_iteration_is_charged(memory, model):
     async def handler(claim):
         agent = FunctionAgent(tools=[look], llm=llm(), early_stopping_method="generate")
@@ -155,13 +174,15 @@ async def test_the_call_after_the_last_iteration_is_charged(memory, model):
     assert (result, (await task.snapshot()).spent) == ("Out of time", 2 * TOKENS_A_CALL)
 
 
-async def test_a_second_history_is_refused_by_name(memory):
+async def test_what_would_go_around_the_budget_or_a_guard_is_refused_by_name(memory):
     await memory.create_task("Settle", [Step("pay")])
     claim = await memory.claim("default", wait=20)
     with pytest.raises(PermanentError, match="track_previous_responses"):
         await run_step(FunctionAgent(llm=llm(OpenAIResponses, track_previous_responses=True)), claim)
     with pytest.raises(PermanentError, match="user_msg="):
         await run_step(FunctionAgent(llm=llm()), claim, user_msg="Hello")
+    with pytest.raises(PermanentError, match=r"Redacting\.take_step"):
+        await run_step(Redacting(llm=llm(), early_stopping_method="generate"), claim)
 
 
 def test_a_reply_is_kept_with_its_signatures_images_and_types():

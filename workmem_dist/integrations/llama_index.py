@@ -25,6 +25,7 @@ try:
     from llama_index.core.callbacks.token_counting import get_tokens_from_response
     from llama_index.core.memory import ChatMemoryBuffer
     from llama_index.core.tools import FunctionTool, ToolMetadata, ToolOutput
+    from llama_index.core.workflow import Context
 
     from workmem_dist.integrations.models import arguments_of, objects, or_text
 except ImportError as error:
@@ -47,13 +48,18 @@ async def run_step(
     """Runs a copy of the agent with `run`'s options, and returns its structured response or its text."""
     if not isinstance(agent, FunctionAgent | ReActAgent):
         raise TypeError(f"run_step takes a FunctionAgent or a ReActAgent, not a {type(agent).__name__}")
-    for name in options.keys() & {"user_msg", "start_event", "ctx"}:
+    for name in options.keys() & {"user_msg", "start_event"}:
         raise PermanentError(
             f"run_step starts each attempt from the step's context, so it takes no {name}=: "
             "pass your own messages as chat_history= or memory="
         )
     if getattr(agent.llm, "track_previous_responses", False):
         raise PermanentError("track_previous_responses keeps a second history, beyond the budget: turn it off")
+    is_guarded = type(agent).take_step not in (FunctionAgent.take_step, ReActAgent.take_step)
+    if is_guarded and (options.get("early_stopping_method") or agent.early_stopping_method) == "generate":
+        raise PermanentError(
+            f'early_stopping_method="generate" sends the context around {type(agent).__name__}.take_step: use "force"'
+        )
     bridge = ReplayingBridge(claim, budget, reply_tokens)
     return await bridge.run(_Run(agent, bridge, await bridge.opening()).answer(options))
 
@@ -80,20 +86,37 @@ class _Run:
         )
 
     async def answer(self, options: dict[str, Any]) -> Any:
-        if (memory := options.get("memory")) is None:
+        # The caller's context would resume a stopped attempt, so it only gives its state, and gets it back at the end.
+        given: Any = options.get("ctx")
+        ctx: Any = Context(self._twin)
+        for key, value in (await given.store.get_state()).items() if given else ():
+            await ctx.store.set(key, value)
+        if (memory := await ctx.store.get("memory", default=options.get("memory"))) is None:
             # The default memory loads a tokenizer of its own, to trim a history that the budget bounds already.
             memory = ChatMemoryBuffer(token_limit=sys.maxsize, tokenizer_fn=str.split)
-        elif places := self._openings_in(kept := await memory.aget_all()):
-            await memory.aset(kept[: places[0]])  # An earlier attempt left the rest, which is replayed.
-        handler = self._twin.run(user_msg=self._history.opening, **options | {"memory": memory})
+        await self._rewind(memory)
+        options = options | {"memory": memory, "ctx": ctx}
+        handler = self._twin.run(user_msg=self._history.opening, **options)
         try:
             output: AgentOutput = await handler
         finally:
             if not handler.is_done():
                 await handler.cancel_run()
+        for key, value in (await ctx.store.get_state()).items() if given else ():
+            await given.store.set(key, value)
         if self._agent.output_cls and not self._calls:
             return await self._bridge.call("output_cls", lambda: self._structured(output.response), _OBJECTS)
         return (output.response.content or "") if output.structured_response is None else output.structured_response
+
+    async def _rewind(self, memory: Any) -> None:
+        """Takes out what an earlier attempt left in the caller's memory, since that is replayed."""
+
+        async def count() -> int:
+            return len(kept)
+
+        kept = await memory.aget_all()
+        if (start := await self._bridge.call("memory", count, _OBJECTS)) in self._openings_in(kept):
+            await memory.aset(kept[:start])
 
     async def _take_step(self, ctx: Any, llm_input: list[ChatMessage], tools: Sequence[Any], memory: Any) -> Any:
         agent = self._agent
@@ -115,15 +138,17 @@ class _Run:
     def _input(self, given: list[ChatMessage]) -> list[ChatMessage]:
         """Copies, so that a guard which edits them leaves the opening to be found again."""
         messages, places = [message.model_copy(deep=True) for message in given], self._openings_in(given)
+        context, end = self._history.context, places[-1] + 1 if places else len(given)
         # After a reply that it cannot parse, a ReActAgent repeats the opening and adds a complaint.
-        complaint = messages[places[-1] + 1 :] if places and not self._is_fitted else []
+        complaint = messages[end:]
+        if complaint and end - 2 in places:
+            end -= 1
         if self._replaced_steps is None:
-            return [*messages[: places[0] + 1], *complaint] if places else messages
-        opening, context = self._history.opening, self._history.context
+            return [*messages[:end], *complaint]
         if places:  # The agent may have put its state around it.
-            context = str(messages[places[0]].content).replace(opening, context)
+            context = str(messages[end - 1].content).replace(self._history.opening, context)
         system = [message for message in messages if message.role == "system"]
-        return [*system, ChatMessage(role="user", content=context), *complaint]
+        return [*system, ChatMessage(role="user", content=context), *([] if self._is_fitted else complaint)]
 
     def _openings_in(self, messages: Sequence[ChatMessage]) -> list[int]:
         opening = self._history.opening
@@ -240,7 +265,7 @@ def _calls_in(message: ChatMessage) -> list[Any]:
 def _turns(messages: Sequence[ChatMessage], context: str) -> Iterator[Said]:
     # A guard may have changed the context or moved it, so it is the user's message that is most like it.
     words, users = set(context.split()), [message for message in messages if message.role == "user"]
-    holder = min(users, key=lambda message: len(words ^ set((message.content or "").split())), default=None)
+    holder = min(users[::-1], key=lambda message: len(words ^ set((message.content or "").split())), default=None)
     calls: list[Any] = []
     action = None
     for message in messages:
