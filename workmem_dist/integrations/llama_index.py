@@ -156,7 +156,7 @@ class _Run:
 
     async def _chat(self, messages: Sequence[ChatMessage], **options: Any) -> ChatResponse:
         async def call() -> ChatMessage:
-            settle = await self._bridge.reserve(*_texts(messages), options.get("tools"))
+            settle = await self._bridge.reserve(*_texts(messages), *map(_as_sent, options.get("tools") or ()))
             replies.append(reply := await self._agent.llm.achat(messages, **options))
             await settle(_tokens_of(reply))
             return reply.message
@@ -256,6 +256,11 @@ def _tokens_of(reply: ChatResponse) -> int:
 
 def _texts(messages: Sequence[ChatMessage]) -> list[Any]:
     return [[message.content, *(call.tool_kwargs for call in _calls_in(message))] for message in messages]
+
+
+def _as_sent(schema: Any) -> Any:
+    """Gemini's schemas are models, most of whose fields are empty."""
+    return schema.model_dump(exclude_none=True) if hasattr(schema, "model_dump") else schema
 
 
 def _calls_in(message: ChatMessage) -> list[Any]:
