@@ -174,7 +174,7 @@ class Thread:
 
     async def _opening(self, count: Counter, budget: int) -> str:
         closing, most = GO_ON * bool(self._turns), int(budget * MOST_OPENING)
-        newest = 2 * sum(self._sizes[self._newest :]) if self._turns else 0
+        newest = sum(self._sizes[self._newest :]) if self._turns else 0
         context = await opening_context(partial(self._host.context, closing=closing), budget, newest)
         # JSON's escapes can make the message much larger than its text.
         while (size := _size(self._form.user(context.text), count)) > budget:
