@@ -306,3 +306,51 @@ async def test_a_step_that_gets_further_each_time_outlasts_more_than_five_worker
             gc.collect()  # Nobody keeps the claim, so its lease runs out.
             await until(task, "step.lost", count=losses)
     assert (await statuses(task))["quote"] == "ready"
+
+
+@pytest.mark.parametrize("next_is", ["memo", "spend"])
+async def test_no_more_is_paid_for_once_a_read_is_corrected(memory, task, work, next_is):
+    async def pay():
+        async with claim.spend(100):
+            work.calls.append("paid")
+
+    claim = await claimed(memory)
+    await work(claim, "early"), await work(claim, "reads", lambda: claim.get("size"))
+    await work(claim, "in flight", lambda: asyncio.sleep(0) if next_is == "spend" else correct(task))
+    await correct(task)
+    with pytest.raises(LeaseLost, match="has changed"):
+        await (work(claim, "next") if next_is == "memo" else pay())
+    claim = await claimed(memory)
+    assert [await work(claim, "early"), await work(claim, "reads", lambda: claim.get("size"))] == ["early", 7]
+    assert (work.calls, (await task.snapshot()).spent) == (["early", "reads", "in flight", "reads"], 0)
+
+
+async def correct(task):
+    await task.correct("size", 7)
+
+
+async def test_a_correction_does_not_cut_an_effect_short(memory, task, work):
+    async def send(_):
+        await correct(task)
+        await work(claim, "draft")
+        async with claim.spend(100):
+            return await work(claim, "polish")
+
+    claim = await claimed(memory)
+    await claim.get("size")
+    assert await claim.once("mail", send) == "polish"
+    with pytest.raises(LeaseLost, match="has changed"):
+        await work(claim, "next")
+    assert (await statuses(task))["quote"] == "waiting"
+
+
+async def test_a_question_inside_a_finished_effect_does_not_answer_the_next(memory, task):
+    async def attempt():
+        claim = await claimed(memory)
+        return [await claim.once("pay", lambda _: claim.ask("Go?"), idempotent=True), await claim.ask("Go?")]
+
+    for answer in "yes", "no":
+        with pytest.raises(LeaseLost, match="waits for an answer"):
+            await attempt()
+        await task.answer("quote", answer)
+    assert await attempt() == ["yes", "no"]

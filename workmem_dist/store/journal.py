@@ -62,9 +62,10 @@ class Journals:
     async def resolve_effect(self, step_id: str, key: str, stored: str | None) -> None:
         await self._io.write("resolve_effect", step=step_id, key=key, value=stored)
 
-    async def record_memo(self, by: Credentials, key: str, stored: str, reads: Sequence[Read]) -> None:
+    async def record_memo(self, by: Credentials, key: str, stored: str, reads: Sequence[Read]) -> bool:
+        """False if something that the step read has been corrected."""
         reads = await pin_all_but_a_page(self._io, by, reads, "note")
-        await self._io.write("record_memo", by=by, key=key, value=stored, reads=reads)
+        return not (await self._io.write("record_memo", by=by, key=key, value=stored, reads=reads)).overtaken
 
     async def carry_memo(self, by: Credentials, key: str, stored: str, reads: Sequence[Read], notes: list[str]) -> bool:
         """False if one of its reads is void, or if it has more than one call can check."""
@@ -80,9 +81,12 @@ class Journals:
         for page in pages(keys[::-1], VALUES_A_CALL):
             await self._io.write("record_memo", by=by, dropped=page)
 
-    async def reserve_tokens(self, by: Credentials, key: str, tokens: int) -> bool:
-        """False if they do not fit, which pauses the task."""
-        return (await self._io.write("reserve_tokens", by=by, key=key, tokens=tokens)).applied
+    async def reserve_tokens(
+        self, by: Credentials, key: str, tokens: int, in_effect: bool
+    ) -> Literal["reserved", "void", "over_limit"]:
+        """With `void`, something that the step read has been corrected. `over_limit` pauses the task."""
+        reply = await self._io.write("reserve_tokens", by=by, key=key, tokens=tokens, in_effect=in_effect)
+        return "reserved" if reply.applied else "void" if reply.overtaken else "over_limit"
 
     async def settle_tokens(self, step_id: str, key: str, tokens: int, final: bool) -> None:
         await self._io.write("settle_tokens", step=step_id, key=key, tokens=tokens, final=final)

@@ -148,7 +148,6 @@ class Thread:
 
     async def _call_model(self, send: Callable[[list[Any]], Any]) -> _Turn:
         count, transaction = await self._tokenizer.counter(), self._transaction
-        await transaction.journal.leave_if_corrected()
         constraints = [text for text in await transaction.all_constraints() if text not in self._constraints]
         lines = [f"A new constraint holds from now on: {text}" for text in constraints]
         said = "\n".join(lines or [GO_ON] * self._model_spoke_last)

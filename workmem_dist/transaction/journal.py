@@ -22,13 +22,13 @@ from workmem_dist.transaction.facts import StagedFacts
 # Gives the step up, to wait or else to run again, and ends the handler with these words.
 Leave = Callable[[Wait | None, str], Awaitable[NoReturn]]
 
+CORRECTED = "will run again, as a value that it read has changed"
+
 # The work that the running code is part of.
 _enclosing: ContextVar[tuple[asyncio.Event, ...]] = ContextVar("enclosing", default=())
 _in_effect: ContextVar[bool] = ContextVar("in_effect", default=False)
-# The journal and the name of the innermost memo, and of the innermost memo or effect.
-_Place = ContextVar[tuple[object, str]]
-_memo: _Place = ContextVar("memo", default=(None, ""))
-_work: _Place = ContextVar("work", default=(None, ""))
+# The journal and the name of the innermost memo or effect.
+_work: ContextVar[tuple[object, str]] = ContextVar("work", default=(None, ""))
 
 
 def _digest(text: str) -> str:
@@ -56,7 +56,7 @@ class Journal:
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._under_way: set[asyncio.Event] = set()
         self._parking: tuple[Wait | None, str] | None = None
-        self._stopping = False
+        self._stopping: str | None = None
         self._spending: dict[str, Spent] = {}
 
     @property
@@ -69,7 +69,11 @@ class Journal:
 
     def begin_no_more_effects(self) -> None:
         """Nobody knows how long an effect will take, so a stopping worker leaves each new one to another."""
-        self._stopping = True
+        self.begin_no_more_work("was handed back before an effect or a memo, as its worker is stopping")
+
+    def begin_no_more_work(self, why: str) -> None:
+        """The step leaves at its next memo or effect, unless that is part of an effect under way."""
+        self._stopping = why
 
     async def effects_ended(self) -> None:
         while unfinished := [work for work in self._under_way if not work.is_set()]:
@@ -91,15 +95,16 @@ class Journal:
 
     async def ask(self, question: str) -> Any:
         encoded = encode(question, "question")
-        # Counted within its memo, as memos are skipped by a replay and run side by side in any order.
-        digest = _digest(self._name_of(_memo) + encoded)
-        self._asked[digest] += 1
-        key = f"{digest}:{self._asked[digest]}"
+        # Counted within its memo or effect, as those are skipped by a replay and run side by side in any order.
+        key = self._next_key(f"{self._name_of_work()}\n{encoded}")
+        in_format_1 = self._next_key(encoded)  # It counted over the whole handler.
+        if not await self._recorded("answer", key) and await self._recorded("answer", in_format_1):
+            key = in_format_1
         return await self.wait(Wait("answer", key, encoded), "waits for an answer")
 
     def name_thread(self) -> str:
         """The same in each attempt, though a replay skips the threads inside finished memos and effects."""
-        self._threads[work := self._name_of(_work)] += 1
+        self._threads[work := self._name_of_work()] += 1
         return _digest(f"{work} {self._threads[work]}")
 
     async def memos(self) -> dict[str, str]:
@@ -109,13 +114,8 @@ class Journal:
     @asynccontextmanager
     async def memo_under_way(self, key: str) -> AsyncIterator[None]:
         await self._leave_if_due()
-        with self._working(), self._inside(key, _memo, _work):
+        with self._working(), self._inside(key):
             yield
-
-    async def leave_if_corrected(self) -> None:
-        """Spares work that would rest on a read which was pinned and has since been corrected."""
-        if (step := await self._task.steps.one(self._by.step)) and step.overtaken:
-            await self._park(None, "will run again, as a value that it read has changed")
 
     async def once(self, key: str, fn: Callable[[str], Any], idempotent: bool) -> Any:
         if not callable(fn):
@@ -123,7 +123,7 @@ class Journal:
         async with self._locks[key]:
             while not (stored := await self._recorded("effect", key)):
                 await self._leave_if_due()
-                with self._working(), self._inside(f"effect {key}", _work):
+                with self._working(), self._inside(f"effect {key}"):
                     reads = self._unpinned()
                     start = await self._task.journals.start_effect(
                         self._by, key, idempotent, reads, self._facts.guards()
@@ -132,7 +132,7 @@ class Journal:
                         self._pinned.update(reads)
                         return await self._perform(key, fn, start.idempotency_key)
                 if start.found == "void":
-                    await self._park(None, "will run again, as a value that it read has changed")
+                    await self._park(None, CORRECTED)
                 if start.found == "unknown":
                     raise EffectUnknown(
                         f"effect {key!r} of step {self._by.step!r} was begun with idempotency key "
@@ -145,7 +145,10 @@ class Journal:
     @asynccontextmanager
     async def spend(self, tokens: int) -> AsyncIterator[Spent]:
         spent, key = Spent(tokens), secrets.token_hex(6)
-        if not await self._task.journals.reserve_tokens(self._by, key, tokens):
+        outcome = await self._task.journals.reserve_tokens(self._by, key, tokens, _in_effect.get())
+        if outcome == "void":
+            await self._park(None, CORRECTED)
+        if outcome == "over_limit":
             await self._park(None, "was handed back, as its task has reached its spend limit")
         self._spending[key] = spent
         try:
@@ -165,7 +168,7 @@ class Journal:
         if self._parking and not _enclosing.get():
             await self._park(*self._parking)
         if self._stopping and not _in_effect.get():
-            await self._park(None, "was handed back before an effect or a memo, as its worker is stopping")
+            await self._park(None, self._stopping)
 
     async def _recorded(self, kind: EntryKind, key: str) -> str | None:
         return (await self._entries()).get((kind, key))
@@ -195,18 +198,21 @@ class Journal:
             self._values["effect", key] = stored
         return decode(encoded)
 
-    def _name_of(self, place: _Place) -> str:
-        journal, name = place.get()
+    def _next_key(self, question: str) -> str:
+        self._asked[digest := _digest(question)] += 1
+        return f"{digest}:{self._asked[digest]}"
+
+    def _name_of_work(self) -> str:
+        journal, name = _work.get()
         return name if journal is self else ""
 
     @contextmanager
-    def _inside(self, name: str, *places: _Place) -> Iterator[None]:
-        outside = [place.set((self, name)) for place in places]
+    def _inside(self, name: str) -> Iterator[None]:
+        outside = _work.set((self, name))
         try:
             yield
         finally:
-            for token in outside:
-                token.var.reset(token)
+            _work.reset(outside)
 
     def _unpinned(self) -> list[Read]:
         return [read for read in self._facts.reads() if read not in self._pinned]

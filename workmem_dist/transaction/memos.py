@@ -19,7 +19,7 @@ from workmem_dist.store.advance import Grant
 from workmem_dist.store.schema.requests import Read
 from workmem_dist.store.tasks import TaskStore
 from workmem_dist.transaction.facts import StagedFacts
-from workmem_dist.transaction.journal import Journal
+from workmem_dist.transaction.journal import CORRECTED, Journal
 from workmem_dist.transaction.staged_fact import Sighting
 from workmem_dist.transaction.tape import Action, Tape
 
@@ -116,7 +116,8 @@ class Memos:
         memo.existing = None if "existing" in self._on_record else facts.existing
         reads = facts.read_set.not_pinned_by("note")
         stored = await self._task.values.store(msgspec.json.encode(memo).decode(), self._by)
-        await self._task.journals.record_memo(self._by, key, stored, reads)
+        if not await self._task.journals.record_memo(self._by, key, stored, reads):
+            self._journal.begin_no_more_work(CORRECTED)
         facts.read_set.pin("note", reads)
         self._order.append(key)
         self._put_on_record(memo)

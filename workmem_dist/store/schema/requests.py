@@ -160,6 +160,7 @@ class Reply(Struct):
     message: str = ""
     pending: bool = False
     applied: bool = False
+    overtaken: bool = False
     existing: str | None = None
     number: int = 0
     version: int = 0

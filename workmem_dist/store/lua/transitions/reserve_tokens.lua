@@ -1,7 +1,9 @@
 #!lua
 -- Reserves tokens against the task's limit, as an entry of the journal. If they do not fit, it pauses the task.
--- args: tasks, step, token, key, tokens. Returns: {applied}. Events: spend.reserved, task.paused
+-- args: tasks, step, token, key, tokens, in_effect. Events: spend.reserved, task.paused
+-- Returns: {applied, overtaken}. A step that has to run again gets none, unless it has an effect to finish.
 return Calls.write(function(task, step)
+  if step.overtaken and not args.in_effect then return {applied = false, overtaken = true} end
   local state = task.state
   local spent = (state.spent or 0) + args.tokens
   if state.spend_limit and spent > state.spend_limit then
