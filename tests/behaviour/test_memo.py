@@ -354,3 +354,20 @@ async def test_a_question_inside_a_finished_effect_does_not_answer_the_next(memo
             await attempt()
         await task.answer("quote", answer)
     assert await attempt() == ["yes", "no"]
+
+
+async def test_a_correction_keeps_no_memo_that_learnt_the_wrong_value_from_an_earlier_note(memory, task, work):
+    async def recall():
+        return (await claim.read(ref)).text
+
+    claim = await claimed(memory)
+    await work(claim, "early")
+    ref = await claim.note(f"size is {await claim.get('size')}")
+    await claim.release()
+    claim = await claimed(memory)
+    assert [await work(claim, "early"), await work(claim, "recall", recall)] == ["early", "size is 1"]
+    await claim.release()
+    await correct(task)
+    claim = await claimed(memory)
+    assert [await work(claim, "early"), await work(claim, "recall")] == ["early", "recall"]
+    assert work.calls == ["early", "recall", "recall"]

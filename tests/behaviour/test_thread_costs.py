@@ -51,3 +51,28 @@ async def test_only_a_call_that_was_turned_away_is_free(memory, error, is_free):
     with pytest.raises(type(error)):
         await (await claimed(memory)).thread("openai", budget=1000).turn(send)
     assert ((await task.snapshot()).spent == 0) == is_free
+
+
+async def test_a_call_that_is_cut_off_is_not_free_for_following_a_refusal(memory):
+    task = await memory.create_task("Goal", [Step("a")])
+
+    def send(messages):
+        try:
+            raise Status(429)
+        except Status:
+            raise ConnectionError("the second provider was cut off")  # noqa: B904
+
+    with pytest.raises(ConnectionError):
+        await (await claimed(memory)).thread("openai", budget=1000).turn(send)
+    assert (await task.snapshot()).spent > 0
+
+
+async def test_the_model_is_told_of_images_that_a_fresh_start_has_no_room_for(memory):
+    await memory.create_task("Read the charts", [Step("look")])
+    model = Sender("openai", lambda number: ("looking", [("shot", {})] * 3))
+    thread = (await claimed(memory)).thread("openai", budget=4500)
+    await thread.turn(model)
+    await thread.run_tools({"shot": lambda: IMAGES["openai"]})
+    await thread.turn(model)
+    request = json.dumps(model.requests[1])
+    assert request.count(DATA) == 1 and "Only the first 1 of the 3 newest images" in request

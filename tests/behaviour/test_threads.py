@@ -197,3 +197,19 @@ async def test_parallel_tools_changes_are_replayed_in_the_order_that_they_were_m
         await loop(claim.thread("openai", budget=2000), model, {"write": write})
         await (claim.complete() if claim.attempt == 2 else claim.release())
     assert (len(model.requests), await task.get("digits"), await task.get("last")) == (2, 21, 1)
+
+
+async def test_threads_in_memos_of_their_own_keep_their_turns_in_any_order(memory, task):
+    async def speak(role):
+        thread = claim.thread("openai", budget=2000)
+        said[role] = (await thread.turn(models[role])).text
+        raise OSError("cut off")
+
+    models = {role: Sender("openai", lambda number, role=role: (f"{role} {number}", [])) for role in "ab"}
+    for roles in "ab", "ba":
+        claim, said = await claimed(memory), {}
+        for role in roles:
+            with pytest.raises(OSError, match="cut off"):
+                await claim.memo(role, lambda role=role: speak(role))
+        await claim.release()
+    assert said == {"a": "a 0", "b": "b 0"}

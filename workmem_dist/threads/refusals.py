@@ -15,5 +15,6 @@ def was_refused(error: BaseException) -> bool:
         for holder, name in ((each, "status_code"), (each, "code"), (getattr(each, "response", None), "status_code")):
             if isinstance(status := getattr(holder, name, None), int):
                 return status in _STATUSES
-        each = each.__cause__ or each.__context__
+        # Any other error in answer to a refusal may be that of a second call, which ran.
+        each = each.__cause__ or (each.__context__ if isinstance(each, Retry | PermanentError) else None)
     return all(isinstance(each, Retry | PermanentError) for each in met)

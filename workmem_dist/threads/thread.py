@@ -156,7 +156,7 @@ class Thread:
         shown: list[Json] = []
         if afresh := not self._turns or size > self._budget:
             shown = self._unseen[: int(self._budget * MOST_IMAGES) // images.IMAGE_TOKENS]
-            said = await self._opening(count, self._budget - images.IMAGE_TOKENS * len(shown))
+            said = await self._opening(count, len(shown))
             size = self._size(self._form.user(said, shown), count)
         messages = copy.deepcopy(([] if afresh else self._messages) + [self._form.user(said, shown)] * bool(said))
         self._form.mark_for_cache(messages)
@@ -171,8 +171,11 @@ class Thread:
         await self._host.note(reply.text, kind="assistant")
         return _Turn(afresh=afresh, said=said, constraints=constraints, images=shown, response=response)
 
-    async def _opening(self, count: Counter, budget: int) -> str:
+    async def _opening(self, count: Counter, image_count: int) -> str:
+        budget = self._budget - images.IMAGE_TOKENS * image_count
         closing, most = GO_ON * bool(self._turns), int(budget * MOST_OPENING)
+        if image_count < len(self._unseen):
+            closing = f"[Only the first {image_count} of the {len(self._unseen)} newest images fit here.]\n{closing}"
         newest = sum(self._sizes[self._newest :]) if self._turns else 0
         context = await opening_context(partial(self._host.context, closing=closing), budget, newest)
         # JSON's escapes can make the message much larger than its text.

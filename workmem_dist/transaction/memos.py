@@ -33,6 +33,11 @@ class Memo(Struct, omit_defaults=True):
     sightings: dict[str, Sighting] = {}
     given: dict[str, str] = {}  # A digest of what each `get` outside memos returned.
     existing: list[str] | None = None
+    after_loose_notes: bool = False  # It may have been shown notes whose reads no memo has.
+
+    @property
+    def notes(self) -> list[str]:
+        return [action.key for action in self.actions if action.kind == "note"]
 
 
 Repeat = Callable[[Action], Awaitable[None]]
@@ -43,7 +48,8 @@ class Memos:
         self, task: TaskStore, grant: Grant, facts: StagedFacts, journal: Journal, tape: Tape, repeat: Repeat
     ) -> None:
         self._task, self._by, self._facts = task, grant.credentials, facts
-        self._has_journal = grant.entries > 0
+        self._has_run_before = grant.attempt > 1
+        self._has_loose_notes = False
         self._journal, self._tape, self._repeat = journal, tape, repeat
         self._stored: dict[str, Memo] | None = None  # Of earlier attempts, in order, until they are restored.
         self._restored: dict[str, Memo] = {}
@@ -114,6 +120,7 @@ class Memos:
         memo.sightings = dict(pair for pair in facts.sightings() if pair not in self._on_record)
         memo.given = dict(pair for pair in self._given.items() if pair not in self._on_record)
         memo.existing = None if "existing" in self._on_record else facts.existing
+        memo.after_loose_notes = self._has_loose_notes
         reads = facts.read_set.not_pinned_by("note")
         stored = await self._task.values.store(msgspec.json.encode(memo).decode(), self._by)
         if not await self._task.journals.record_memo(self._by, key, stored, reads):
@@ -156,9 +163,10 @@ class Memos:
         if self._stored is not None:
             return self._stored
         found = {key: await self._parse(stored) for key, stored in (await self._journal.memos()).items()}
-        step = await self._task.steps.one(self._by.step) if self._has_journal else None
+        step = await self._task.steps.one(self._by.step) if self._has_run_before else None
         if step and step.carry is not None:
             await self._carry(step.carry, found)
+        self._has_loose_notes = step is not None and await self._has_notes_outside(found, step.notes_from)
         stale = await self._first_that_lost_a_race(found, step.contested) if step and step.contested else None
         for key, memo in reversed(found.items()):
             self._expected |= {name: (digest, key) for name, digest in memo.given.items()}
@@ -171,19 +179,26 @@ class Memos:
         return msgspec.json.decode(await self._task.values.unpack(stored), type=Memo)
 
     async def _carry(self, round: int, memos: dict[str, Memo]) -> None:
-        """Adds the memos from before a correction, up to the first that rests on a void read or follows an answer."""
+        """Adds the memos from before a correction, up to the first that may rest on a void read or an answer."""
         journals, copied = self._task.journals, set[str]()
         for (kind, key), entry in (await journals.read(self._by.step, round)).items():
             if kind == "answer":  # Its question is asked anew.
                 break
             if kind == "memo" and entry.value:
                 memo = await self._parse(entry.value)
-                notes = [action.key for action in memo.actions if action.kind == "note" and action.key not in copied]
+                if memo.after_loose_notes:
+                    break
+                notes = [number for number in memo.notes if number not in copied]
                 if key not in memos and not await journals.carry_memo(self._by, key, entry.value, memo.reads, notes):
                     break
                 memos[key] = memo
                 copied.update(notes)
         await journals.end_carrying(self._by)
+
+    async def _has_notes_outside(self, memos: dict[str, Memo], notes_from: int) -> bool:
+        """Goes by their count, as a carried memo's notes are copies with other numbers."""
+        current = [number for number in await self._task.notes.numbers_of(self._by.step) if number > notes_from]
+        return len(current) > len({number for memo in memos.values() for number in memo.notes})
 
     async def _first_that_lost_a_race(self, memos: dict[str, Memo], fact: str) -> str | None:
         version = await self._facts.version_of(fact)
