@@ -3,6 +3,7 @@
 import re
 import threading
 import uuid
+from concurrent.futures import Future
 
 import pytest
 import tiktoken
@@ -112,8 +113,36 @@ def test_steps_side_by_side_keep_their_contexts_and_charges_apart(memory, model)
 
 def test_a_providers_refusal_fails_the_step_with_its_cause(memory, model):
     model.says()
+    task = start(memory)
     with pytest.raises(TaskFailed, match="did not expect this call"):
-        start(memory).wait(PATIENCE)
+        task.wait(PATIENCE)
+    assert task.snapshot().spent == 0
+
+
+def test_a_model_saves_an_object_as_json_text(memory, model):
+    def save(key, **options):
+        return Call("memory_set_fact", {"key": key, "value": '{"ids": [{"n": 1}]}', **options})
+
+    broken = Call("memory_set_fact", {"key": "broken", "value": "{", "is_json": True})
+    model.says([save("object", is_json=True), save("text"), save("also text", is_json=False)], broken, "Done")
+    facts = start(memory).wait(PATIENCE).facts
+    assert facts == {"object": {"ids": [{"n": 1}]}} | dict.fromkeys(["text", "also text"], '{"ids": [{"n": 1}]}')
+    assert "the value is not JSON" in model.prompts[-1].results[-1]
+
+
+def test_no_turn_is_paid_for_once_a_fact_that_was_shown_is_corrected(memory, model):
+    created, find = Future(), Call("memory_search", {"query": "rope"})
+
+    def respond(prompt):
+        if len(model.prompts) == 2:
+            created.result(PATIENCE).correct("port", "Bergen")
+        return "Bergen" if "Bergen" in prompt.text else find if len(model.prompts) < 6 else "Lisbon"
+
+    model.respond = respond
+    created.set_result(task := start(memory, facts={"port": "Lisbon"}))
+    assert task.wait(PATIENCE).results == {"audit": "Bergen"}
+    assert ["Lisbon" in prompt.text for prompt in model.prompts] == [True, True, False]
+    assert task.snapshot().spent == 3 * TOKENS_A_CALL
 
 
 def test_structured_output_is_the_result(memory, model):

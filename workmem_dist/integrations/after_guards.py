@@ -62,7 +62,7 @@ class AfterGuardsBridge(ReplayingBridge):
         self._requests += 1
 
         async def fit() -> str | None:
-            context, cut = await self.fit(history, iter)
+            context, cut = await self.fit(history)
             return context if cut != len(self._replaced) else None
 
         context = await self.model_call([Said(UNNOTED, [self._given, self._requests])], fit, JSON)

@@ -5,15 +5,17 @@ import hashlib
 import json
 import zlib
 from collections import Counter
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
-from contextlib import AsyncExitStack, contextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
+from weakref import WeakKeyDictionary
 
 import msgspec
 
 from workmem_dist import Claim, EffectUnknown, LeaseLost, PermanentError
 from workmem_dist.threads.fresh_start import GO_ON, opening_context
+from workmem_dist.threads.refusals import was_refused
 
 T = TypeVar("T")
 BUDGET, REPLY_TOKENS = 4000, 1000
@@ -26,9 +28,10 @@ MEDIA = ("image", "image_url", "input_image", "file", "input_file", "audio", "in
 MEDIA_FIELDS = ("base64", "image_url", "file_data", "input_audio")
 # Agents often have a `search` or `read` of their own.
 TOOL_PREFIX = "memory_"
+_runs: WeakKeyDictionary[Claim, int] = WeakKeyDictionary()
 
-# Takes what a model call really used, or nothing if the provider did not say.
-Settle = Callable[[int | None], Coroutine[Any, Any, None]]
+# Takes what a model call really used, or its error, or nothing if the provider did not say.
+Settle = Callable[[int | BaseException | None], Coroutine[Any, Any, None]]
 
 
 class Said(NamedTuple):
@@ -69,6 +72,7 @@ class Bridge:
         self.keeps_notes = True
         self.around_ask: Callable[[Callable[[], Awaitable[Any]]], Awaitable[Any]] = lambda ask: ask()
         self._claim = claim
+        self._run = _runs[claim] = _runs.get(claim, 0) + 1  # A handler may run several agents.
         self._budget = budget
         self._reply_tokens = reply_tokens
         self._noted: Counter[str] = Counter()
@@ -109,19 +113,19 @@ class Bridge:
         """The first context. It is the run's input, so the agent's guards see it as they would a user's message."""
         return await self._context(0, "")
 
-    async def fit(self, history: Sequence[T], turns: Callable[[Sequence[T]], Iterable[Said]]) -> tuple[str | None, int]:
+    async def fit(self, history: Sequence[Said]) -> tuple[str | None, int]:
         """Notes the history, and gives the context to send in place of its first so many messages, if any.
 
         The framework's own messages go as they are while they fit. Then one context takes the place of them all.
         """
-        await self.record(turns(history))
+        await self.record(history)
         context, cut, mark, last_size = self._window
-        size = sum(map(self._size_of, [Said(UNNOTED, context), *turns(history[cut:])]))
-        was_rewritten = len(history) < cut or _mark_of(turns(history[:cut][-1:])) != mark
+        size = sum(map(self._size_of, [Said(UNNOTED, context), *history[cut:]]))
+        was_rewritten = len(history) < cut or _mark_of(history[:cut][-1:]) != mark
         has_new_rule = await self._lacks_a_constraint(context or next(iter(self._contexts), None))
         if size > self._budget or was_rewritten or has_new_rule:
             context = await self._afresh(size - last_size, has_new_rule)
-            cut, mark, size = len(history), _mark_of(turns(history[-1:])), self._contexts[context]
+            cut, mark, size = len(history), _mark_of(history[-1:]), self._contexts[context]
         self._window = Window(context, cut, mark, size)
         return context, cut
 
@@ -179,8 +183,15 @@ class Bridge:
         return self._contexts.get(text) or len(text.encode(errors="replace")) // DENSE_BYTES_A_TOKEN
 
     async def record(self, history: Iterable[Said]) -> None:
-        for turn in self._unnoted(history):
-            await self.note(turn)
+        """A memo of its own, so that a call which fails and is made again does not note its history twice."""
+
+        async def note_all() -> None:
+            for turn in new:
+                await self._note(turn)
+
+        if new := self._unnoted(history):
+            with self._watched():
+                await self._claim.memo(f"agent {self._run} notes {digest([self._noted.total(), new])}", note_all)
 
     def _unnoted(self, history: Iterable[Said]) -> list[Said]:
         """The new turns, which now count as noted. They are told by content, as a framework may drop old ones."""
@@ -195,7 +206,7 @@ class Bridge:
                 new.append(turn._replace(content=text))
         return new
 
-    async def note(self, turn: Said) -> None:
+    async def _note(self, turn: Said) -> None:
         if not self.keeps_notes:
             return
         with self._watched():
@@ -214,8 +225,11 @@ class Bridge:
         with self._watched():
             spent = await reservation.enter_async_context(self._claim.spend(estimate + self._reply_tokens))
 
-        async def settle(actual: int | None) -> None:
-            spent.actual = actual or None
+        async def settle(used: int | BaseException | None) -> None:
+            if isinstance(used, BaseException):
+                spent.actual = 0 if was_refused(used) else None
+            else:
+                spent.actual = used or None
             with self._watched():
                 await reservation.aclose()
 
@@ -258,6 +272,16 @@ class Bridge:
     def _stop(self, cause: BaseException) -> None:
         if not self._failure.done():
             self._failure.set_result(cause)
+
+
+@asynccontextmanager
+async def settling_errors(settle: Settle) -> AsyncIterator[None]:
+    """Goes around a model call alone, so that no other error is taken for the provider's refusal."""
+    try:
+        yield
+    except Exception as error:
+        await settle(error)
+        raise
 
 
 def digest(value: list[Any]) -> str:

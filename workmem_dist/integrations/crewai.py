@@ -106,10 +106,14 @@ class _Run:
             settle = self._wait_for(self._bridge.reserve(sent, tools))
             with self._one_call:
                 before = self._llm.get_token_usage_summary().total_tokens
+                failure = None
                 try:
                     reply = self._call_model(sent, tools, *args, **details)
+                except Exception as error:
+                    failure = error
+                    raise
                 finally:  # A reply that CrewAI cannot use is paid for too.
-                    self._wait_for(settle(self._llm.get_token_usage_summary().total_tokens - before))
+                    self._wait_for(settle(self._llm.get_token_usage_summary().total_tokens - before or failure))
             return reply, {name: getattr(self._llm, name) for name in REASONING if hasattr(self._llm, name)}
 
         identity = ["model", is_turn or [message["content"] for message in sent]]

@@ -21,7 +21,7 @@ class GuardedHistory:
         """Whether this request must give way to a new `context`."""
         opening = [] if self._replaced else [Said(UNNOTED, self.opening)]
         history = self._replaced + [each for turn in request for each in (opening if turn is CONTEXT else [turn])]
-        context, cut = await self._bridge.fit_once(history, list)
+        context, cut = await self._bridge.fit_once(history)
         if context is None or (context, cut) == (self.context, len(self._replaced)):
             return False
         self.context, self._replaced = context, history

@@ -14,7 +14,7 @@ from typing import Any
 
 from workmem_dist import Claim
 from workmem_dist.errors import MissingExtra, PermanentError
-from workmem_dist.integrations.bridge import BUDGET, REPLY_TOKENS, UNNOTED, MemoryTool, Said
+from workmem_dist.integrations.bridge import BUDGET, REPLY_TOKENS, UNNOTED, MemoryTool, Said, settling_errors
 from workmem_dist.integrations.guarded import CONTEXT, GuardedHistory
 from workmem_dist.integrations.replay import Codec, ReplayingBridge
 
@@ -157,7 +157,8 @@ class _Run:
     async def _chat(self, messages: Sequence[ChatMessage], **options: Any) -> ChatResponse:
         async def call() -> ChatMessage:
             settle = await self._bridge.reserve(*_texts(messages), *map(_as_sent, options.get("tools") or ()))
-            replies.append(reply := await self._agent.llm.achat(messages, **options))
+            async with settling_errors(settle):
+                replies.append(reply := await self._agent.llm.achat(messages, **options))
             await settle(_tokens_of(reply))
             return reply.message
 
@@ -200,9 +201,12 @@ class _Run:
         messages = [*system, *(each for each in self._sent if each.role != "system"), answer]
         settle = await self._bridge.reserve(*_texts(messages), agent.output_cls.model_json_schema())
         try:
-            return await generate_structured_response(messages, llm, agent.output_cls)
-        finally:
-            await settle(sum(used))
+            structured = await generate_structured_response(messages, llm, agent.output_cls)
+        except Exception as error:  # A reply that cannot be parsed is paid for too.
+            await settle(sum(used) if used else error)
+            raise
+        await settle(sum(used))
+        return structured
 
     async def _call_tool(self, ctx: Any, tool: Any, arguments: dict[str, Any]) -> Any:
         call = self._kind._call_tool  # noqa: SLF001  It is the one place that every kind of tool passes.

@@ -32,6 +32,7 @@ from pydantic_core import to_jsonable_python
 
 from workmem_dist.errors import PermanentError
 from workmem_dist.integrations.after_guards import AfterGuardsBridge, Reply
+from workmem_dist.integrations.bridge import Settle, settling_errors
 from workmem_dist.integrations.replay import Codec
 
 EDITS = ("create_file", "update_file", "delete_file")
@@ -60,20 +61,23 @@ def charged_model(bridge: AfterGuardsBridge, model: Any) -> Any:
     """For an agent inside a tool, whose calls are replayed with that tool's result."""
 
     async def get_response(**request: Any) -> ModelResponse:
-        settle = await bridge.reserve(*_sent(**request))
-        response: ModelResponse = await model.get_response(**request)
-        await settle(response.usage.total_tokens)
-        return response
+        return await _response(model, request, await bridge.reserve(*_sent(**request)))
 
     return altered(model, get_response=get_response) if isinstance(model, Model) else model
+
+
+async def _response(model: Model, request: dict[str, Any], settle: Settle) -> ModelResponse:
+    async with settling_errors(settle):
+        response = await model.get_response(**request)
+    await settle(response.usage.total_tokens)
+    return response
 
 
 def replayed_model(bridge: AfterGuardsBridge, model: Any) -> Any:
     async def get_response(**request: Any) -> Any:
         async with bridge.reply(_RESPONSES, *_sent(**request)) as reply:
             if reply.settle:
-                reply.value = await model.get_response(**request)
-                await reply.settle(reply.value.usage.total_tokens)
+                reply.value = await _response(model, request, reply.settle)
         return reply.value
 
     async def stream_response(*request: Any, **options: Any) -> AsyncIterator[Any]:
@@ -82,7 +86,8 @@ def replayed_model(bridge: AfterGuardsBridge, model: Any) -> Any:
         with suppress(_Unfinished):
             async with bridge.reply(_RESPONSES, *_sent(*request, **options)) as reply:
                 if reply.settle:
-                    async with aclosing(model.stream_response(*request, **options)) as events:
+                    events = model.stream_response(*request, **options)
+                    async with settling_errors(reply.settle), aclosing(events):
                         async for event in events:
                             if event.type == "response.output_item.done":
                                 items.append(event.item)

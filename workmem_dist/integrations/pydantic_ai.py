@@ -2,14 +2,14 @@
 
 import json
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 from workmem_dist import Claim
 from workmem_dist.errors import MissingExtra, PermanentError
 from workmem_dist.integrations.after_guards import AfterGuardsBridge, Reply
-from workmem_dist.integrations.bridge import BUDGET, REPLY_TOKENS, MemoryTool, Said
+from workmem_dist.integrations.bridge import BUDGET, REPLY_TOKENS, MemoryTool, Said, settling_errors
 from workmem_dist.integrations.replay import Codec
 
 try:
@@ -148,7 +148,8 @@ class _ReplayedModel(WrapperModel):
     ) -> Any:
         async with self._reply(messages, model_request_parameters) as reply:
             if reply.settle:
-                reply.value = await self.wrapped.request(messages, model_settings, model_request_parameters)
+                async with settling_errors(reply.settle):
+                    reply.value = await self.wrapped.request(messages, model_settings, model_request_parameters)
                 await reply.settle(reply.value.usage.total_tokens)
         return reply.value
 
@@ -163,7 +164,10 @@ class _ReplayedModel(WrapperModel):
         parameters = model_request_parameters
         async with self._reply(messages, parameters) as reply:
             if reply.settle:
-                async with self.wrapped.request_stream(messages, model_settings, parameters, run_context) as stream:
+                async with AsyncExitStack() as stack:
+                    async with settling_errors(reply.settle):
+                        request = self.wrapped.request_stream(messages, model_settings, parameters, run_context)
+                        stream = await stack.enter_async_context(request)
                     yield stream
                 reply.value = stream.get()
                 await reply.settle(reply.value.usage.total_tokens)

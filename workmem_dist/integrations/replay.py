@@ -5,13 +5,11 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
-from weakref import WeakKeyDictionary
 
 from workmem_dist import Claim
 from workmem_dist.integrations.bridge import Bridge, Said, Window, digest
 
 T = TypeVar("T")
-_runs: WeakKeyDictionary[Claim, int] = WeakKeyDictionary()
 
 
 class Codec(NamedTuple):
@@ -30,7 +28,6 @@ class ReplayingBridge(Bridge):
 
     def __init__(self, claim: Claim, budget: int, reply_tokens: int) -> None:
         super().__init__(claim, budget, reply_tokens)
-        self._run = _runs[claim] = _runs.get(claim, 0) + 1
         self._turn = ""
         self._calls: Counter[str] = Counter()
 
@@ -81,12 +78,10 @@ class ReplayingBridge(Bridge):
             return str(await self._claim.memo(f"agent {self._run} first {name}", keep))
         return None
 
-    async def fit_once(
-        self, history: Sequence[T], turns: Callable[[Sequence[T]], Iterable[Said]]
-    ) -> tuple[str | None, int]:
+    async def fit_once(self, history: Sequence[Said]) -> tuple[str | None, int]:
         """For a framework that prepares a request in one hook and sends it in another, through `call`."""
         window = Codec(lambda _: "", lambda _: (self._window.context, self._window.cut))
-        return await self.model_call(turns(history), lambda: self.fit(history, turns), window)
+        return await self.model_call(history, lambda: self.fit(history), window)
 
     async def call(self, identity: Any, call: Callable[[], Awaitable[T]], codec: Codec) -> T:
         """Work that belongs to the newest turn, such as a tool."""
@@ -95,17 +90,6 @@ class ReplayingBridge(Bridge):
             return await self._kept(f"call {digest([turn, identity])}", call, codec, str, lambda _: None)
         finally:
             self._turn = turn  # An agent inside the tool has turns too, which a replay skips.
-
-    async def record(self, history: Iterable[Said]) -> None:
-        """A memo of its own, so that a call which fails and is made again does not note its history twice."""
-
-        async def note_all() -> None:
-            for turn in new:
-                await self.note(turn)
-
-        if new := self._unnoted(history):
-            with self._watched():
-                await self._claim.memo(f"agent {self._run} notes {digest([self._noted.total(), new])}", note_all)
 
     async def _kept(
         self,

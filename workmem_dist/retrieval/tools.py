@@ -65,8 +65,8 @@ async def _get_fact(view: ToolTarget, count: Counter, key: str) -> str:
     return await _read(view, count, f"fact:{key}")
 
 
-async def _set_fact(view: ToolTarget, count: Counter, key: str, value: Any) -> str:
-    await view.set(key, value)
+async def _set_fact(view: ToolTarget, count: Counter, key: str, value: Any, is_json: bool = False) -> str:
+    await view.set(key, _parsed(value, "the value is") if is_json and isinstance(value, str) else value)
     return f"Saved as fact:{key}"
 
 
@@ -95,9 +95,12 @@ def _string(description: str) -> dict[str, str]:
     return {"type": "string", "description": description}
 
 
-# A strict schema has no way to say "any type" but to list them.
-_ITEMS = [{"type": kind} for kind in ("string", "number", "boolean", "null", "object")]
-_ANY_JSON = {"description": "Any JSON value.", "anyOf": [*_ITEMS, {"type": "array", "items": {"anyOf": _ITEMS}}]}
+# A strict schema has no way to say "any type" but to list them, and none to say "any object". So it offers JSON text.
+_ITEMS = [{"type": kind} for kind in ("string", "number", "boolean", "null")]
+_ANY_JSON = {
+    "description": "For an object or a nested list, give its JSON text and set is_json.",
+    "anyOf": [*_ITEMS, {"type": "array", "items": {"anyOf": _ITEMS}}],
+}
 _TOOLS = {
     "read": _Tool(
         _read,
@@ -118,11 +121,8 @@ _TOOLS = {
     "set_fact": _Tool(
         _set_fact,
         "Save a fact for the other steps of this task, replacing its value.",
-        {
-            "key": _string("Its name."),
-            "value": _ANY_JSON,
-        },
-        {},
+        {"key": _string("Its name."), "value": _ANY_JSON},
+        {"is_json": {"type": "boolean", "description": "Whether value is JSON text."}},
     ),
     "note": _Tool(
         _note,
@@ -165,12 +165,16 @@ async def call_tool(view: ToolTarget, count: Counter, name: str, args: Mapping[s
     return page_of(reply, 0, REPLY_TOKENS - 20, count).text + " [cut short]"
 
 
+def _parsed(text: str, subject: str) -> Any:
+    try:
+        return decode(clean_text(text))
+    except (ValueError, msgspec.DecodeError, RecursionError) as error:
+        raise InvalidValue(f"{subject} not JSON ({error})") from None
+
+
 def _arguments(tool: _Tool, args: Any) -> dict[str, Any]:
     if isinstance(args, str):
-        try:
-            args = decode(clean_text(args))
-        except (ValueError, msgspec.DecodeError, RecursionError) as error:
-            raise InvalidValue(f"the arguments are not JSON ({error})") from None
+        args = _parsed(args, "the arguments are")
     if not isinstance(args, Mapping):
         raise InvalidValue("the arguments are not a JSON object")
     known = tool.required | tool.optional
@@ -181,7 +185,7 @@ def _arguments(tool: _Tool, args: Any) -> dict[str, Any]:
     # Models send null for an option that they do not use, and put numbers in quotes.
     given = {name: value for name, value in args.items() if value is not None or name in tool.required}
     for name, value in given.items():
-        if kind := {"string": str, "integer": int}.get(known[name].get("type", "")):
+        if kind := {"string": str, "integer": int, "boolean": bool}.get(known[name].get("type", "")):
             try:
                 given[name] = msgspec.convert(
                     clean_text(value) if isinstance(value, str) else value, kind, strict=False

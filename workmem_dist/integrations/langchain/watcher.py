@@ -62,6 +62,10 @@ class _Watcher(AsyncCallbackHandler):
                 calls = [[call["name"], call["args"]] for call in getattr(message, "tool_calls", ())]
                 await self._at_home(work.after_model([reply.text, calls]))
 
+    async def on_llm_error(self, error: BaseException, *, run_id: UUID, **_: Any) -> None:
+        if settle := self._open.pop(run_id, None):
+            await self._at_home(settle(error))
+
     async def on_tool_start(self, serialized: Any, input_str: str, *, run_id: UUID, **_: Any) -> None:
         # What the memory's tools staged went with the attempt, so they have to run again.
         if (work := running.get()) and not (name := serialized["name"]).startswith(TOOL_PREFIX):
