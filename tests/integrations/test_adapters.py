@@ -120,14 +120,14 @@ def test_a_providers_refusal_fails_the_step_with_its_cause(memory, model):
 
 
 def test_a_model_saves_an_object_as_json_text(memory, model):
-    def save(key, **options):
-        return Call("memory_set_fact", {"key": key, "value": '{"ids": [{"n": 1}]}', **options})
+    def save(key, value):
+        return Call("memory_set_fact", {"key": key, "value": value})
 
-    broken = Call("memory_set_fact", {"key": "broken", "value": "{", "is_json": True})
-    model.says([save("object", is_json=True), save("text"), save("also text", is_json=False)], broken, "Done")
-    facts = start(memory).wait(PATIENCE).facts
-    assert facts == {"object": {"ids": [{"n": 1}]}} | dict.fromkeys(["text", "also text"], '{"ids": [{"n": 1}]}')
-    assert "the value is not JSON" in model.prompts[-1].results[-1]
+    text, value = '{"ids": [{"n": 1}]}', {"ids": [{"n": 1}]}
+    saves = [save("parsed", {"json_text": text}), save("plain", value), save("text", text)]
+    model.says(saves, save("broken", {"json_text": "{"}), "Done")
+    assert start(memory).wait(PATIENCE).facts == {"parsed": value, "plain": value, "text": text}
+    assert "json_text is not JSON" in model.prompts[-1].results[-1]
 
 
 def test_no_turn_is_paid_for_once_a_fact_that_was_shown_is_corrected(memory, model):
@@ -138,6 +138,7 @@ def test_no_turn_is_paid_for_once_a_fact_that_was_shown_is_corrected(memory, mod
             created.result(PATIENCE).correct("port", "Bergen")
         return "Bergen" if "Bergen" in prompt.text else find if len(model.prompts) < 6 else "Lisbon"
 
+    model.says()
     model.respond = respond
     created.set_result(task := start(memory, facts={"port": "Lisbon"}))
     assert task.wait(PATIENCE).results == {"audit": "Bergen"}

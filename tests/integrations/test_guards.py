@@ -15,7 +15,7 @@ from pydantic_ai import Agent as PydanticAgent
 from pydantic_ai.capabilities import ProcessHistory
 from scripted_model import Call
 
-from workmem_dist import PermanentError, testing
+from workmem_dist import testing
 from workmem_dist.integrations import openai_agents, pydantic_ai
 
 pytestmark = pytest.mark.usefixtures("local_model")
@@ -35,12 +35,18 @@ def run(adapter, agent, **options):
     return testing.run_agent(handler, **options)
 
 
-def test_a_history_processor_is_refused_a_fresh_start(model):
-    agent = PydanticAgent("openai:gpt-4.1-mini", tools=[customers], capabilities=[ProcessHistory(lambda all: all)])
-    model.says(Call("customers", {"count": 1}), Call("customers", {"count": 2000}))
-    with pytest.raises(PermanentError, match="ProcessHistory"):
-        run(pydantic_ai, agent)
-    assert len(model.prompts) == 2
+def test_a_history_processor_holds_across_a_fresh_start(model):
+    def redact(history):
+        for part in (part for message in history for part in message.parts):
+            if isinstance(getattr(part, "content", None), str):
+                part.content = part.content.replace(MAIL, "[hidden]")
+        return history
+
+    agent = PydanticAgent("openai:gpt-4.1-mini", tools=[customers], capabilities=[ProcessHistory(redact)])
+    model.says(Call("customers", {"count": 1}), Call("customers", {"count": 2000}), "Done")
+    run(pydantic_ai, agent, facts={"from": MAIL})
+    assert [len(prompt.results) for prompt in model.prompts] == [0, 1, 0]
+    assert all("[hidden]" in prompt.text and MAIL not in prompt.text for prompt in model.prompts)
 
 
 @pytest.mark.parametrize(("facts", "calls"), [({"from": MAIL}, 0), ({}, 1)])

@@ -7,6 +7,7 @@ import pytest
 from pydantic_ai import (
     Agent,
     BinaryContent,
+    ModelHTTPError,
     ModelRequest,
     ModelResponse,
     ModelRetry,
@@ -210,3 +211,10 @@ async def test_a_callers_messages_come_first_and_outlast_a_fresh_start(attempt):
 async def test_a_history_at_the_provider_is_refused_by_name(attempt, name):
     with pytest.raises(PermanentError, match=name):
         await attempt(Agent(says()[0]), model_settings={name: "earlier"})
+
+
+@pytest.mark.parametrize(("status", "is_charged"), [(429, False), (500, True)])
+async def test_a_failed_call_stays_charged_unless_it_was_turned_away(task, attempt, status, is_charged):
+    with pytest.raises(ModelHTTPError):
+        await attempt(Agent(says(ModelHTTPError(status, "model"))[0]))
+    assert ((await task.snapshot()).spent > 0) == is_charged

@@ -3,10 +3,12 @@
 import asyncio
 
 import agents
+import openai
 import pytest
 from langchain.agents import create_agent
+from langchain.chat_models import init_chat_model
 from langgraph.checkpoint.memory import InMemorySaver
-from pydantic_ai import Agent
+from pydantic_ai import Agent, ModelHTTPError
 from scripted_model import TOKENS_A_CALL, Call
 from support import running
 
@@ -100,7 +102,7 @@ async def test_a_retry_repeats_only_the_call_that_failed(memory, model, run_step
     async with running(crew.work(memory)):
         assert (await task.wait()).results == {"pay": "Done"}
     _, failed, last = model.prompts
-    assert (last.text, len(looked)) == (failed.text, 1)
+    assert (last.text, len(looked), (await task.snapshot()).spent) == (failed.text, 1, 2 * TOKENS_A_CALL)
     assert (await task.read("note:1")).text == "it is disputed"
     with pytest.raises(NotFound):
         await task.read("note:2")
@@ -118,3 +120,31 @@ async def test_a_constraint_that_is_added_during_a_run_reaches_the_next_model_ca
     model.says(Call("look", {}), "Done")
     assert await run_step([look], await memory.claim("default", wait=20), InMemorySaver()) == "Done"
     assert ["Delete nothing" in prompt.text for prompt in model.prompts] == [False, True]
+
+
+async def ignore(*_):
+    pass
+
+
+def streamed_langchain(claim):
+    model = init_chat_model("openai:gpt-4.1-mini", streaming=True)
+    return langchain.run_step(create_agent(model, middleware=[langchain.WorkingMemory()]), claim)
+
+
+def streamed_openai_agents(claim):
+    config = agents.RunConfig(model_provider=agents.OpenAIProvider(), tracing_disabled=True)
+    agent = agents.Agent(name="Clerk", model="gpt-4.1-mini")
+    return openai_agents.run_step(agent, claim, run_config=config, on_event=ignore)
+
+
+def streamed_pydantic_ai(claim):
+    return pydantic_ai.run_step(Agent("openai:gpt-4.1-mini"), claim, event_stream_handler=ignore)
+
+
+@pytest.mark.parametrize("run_step", [streamed_langchain, streamed_openai_agents, streamed_pydantic_ai])
+async def test_a_stream_that_is_turned_away_costs_nothing(memory, model, run_step):
+    task = await memory.create_task("Tidy up", [Step("tidy")])
+    model.says()
+    with pytest.raises((openai.BadRequestError, ModelHTTPError)):
+        await run_step(await memory.claim("default", wait=20))
+    assert (await task.snapshot()).spent == 0

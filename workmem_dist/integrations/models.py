@@ -15,7 +15,7 @@ from pydantic import AnyUrl, BaseModel, Field, WithJsonSchema, create_model
 from workmem_dist.integrations.bridge import MemoryTool
 from workmem_dist.integrations.replay import Codec
 
-TYPES = {"string": str, "integer": int, "boolean": bool}
+TYPES = {"string": str, "integer": int}
 
 
 def arguments_of(tool: MemoryTool) -> type[BaseModel]:

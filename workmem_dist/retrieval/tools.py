@@ -65,8 +65,10 @@ async def _get_fact(view: ToolTarget, count: Counter, key: str) -> str:
     return await _read(view, count, f"fact:{key}")
 
 
-async def _set_fact(view: ToolTarget, count: Counter, key: str, value: Any, is_json: bool = False) -> str:
-    await view.set(key, _parsed(value, "the value is") if is_json and isinstance(value, str) else value)
+async def _set_fact(view: ToolTarget, count: Counter, key: str, value: Any) -> str:
+    if isinstance(value, dict) and list(value) == ["json_text"] and isinstance(value["json_text"], str):
+        value = _parsed(value["json_text"], "json_text is")
+    await view.set(key, value)
     return f"Saved as fact:{key}"
 
 
@@ -97,9 +99,15 @@ def _string(description: str) -> dict[str, str]:
 
 # A strict schema has no way to say "any type" but to list them, and none to say "any object". So it offers JSON text.
 _ITEMS = [{"type": kind} for kind in ("string", "number", "boolean", "null")]
+_JSON_TEXT = {
+    "type": "object",
+    "properties": {"json_text": {"type": "string"}},
+    "required": ["json_text"],
+    "additionalProperties": False,
+}
 _ANY_JSON = {
-    "description": "For an object or a nested list, give its JSON text and set is_json.",
-    "anyOf": [*_ITEMS, {"type": "array", "items": {"anyOf": _ITEMS}}],
+    "description": "Give an object or a nested list as json_text.",
+    "anyOf": [*_ITEMS, _JSON_TEXT, {"type": "array", "items": {"anyOf": _ITEMS}}],
 }
 _TOOLS = {
     "read": _Tool(
@@ -122,7 +130,7 @@ _TOOLS = {
         _set_fact,
         "Save a fact for the other steps of this task, replacing its value.",
         {"key": _string("Its name."), "value": _ANY_JSON},
-        {"is_json": {"type": "boolean", "description": "Whether value is JSON text."}},
+        {},
     ),
     "note": _Tool(
         _note,
@@ -185,7 +193,7 @@ def _arguments(tool: _Tool, args: Any) -> dict[str, Any]:
     # Models send null for an option that they do not use, and put numbers in quotes.
     given = {name: value for name, value in args.items() if value is not None or name in tool.required}
     for name, value in given.items():
-        if kind := {"string": str, "integer": int, "boolean": bool}.get(known[name].get("type", "")):
+        if kind := {"string": str, "integer": int}.get(known[name].get("type", "")):
             try:
                 given[name] = msgspec.convert(
                     clean_text(value) if isinstance(value, str) else value, kind, strict=False
