@@ -66,6 +66,8 @@ async def _get_fact(view: ToolTarget, count: Counter, key: str) -> str:
 
 
 async def _set_fact(view: ToolTarget, count: Counter, key: str, value: Any) -> str:
+    if isinstance(value, dict) and list(value) == ["json_text"] and isinstance(value["json_text"], str):
+        value = _parsed(value["json_text"], "json_text is")
     await view.set(key, value)
     return f"Saved as fact:{key}"
 
@@ -95,9 +97,18 @@ def _string(description: str) -> dict[str, str]:
     return {"type": "string", "description": description}
 
 
-# A strict schema has no way to say "any type" but to list them.
-_ITEMS = [{"type": kind} for kind in ("string", "number", "boolean", "null", "object")]
-_ANY_JSON = {"description": "Any JSON value.", "anyOf": [*_ITEMS, {"type": "array", "items": {"anyOf": _ITEMS}}]}
+# A strict schema has no way to say "any type" but to list them, and none to say "any object". So it offers JSON text.
+_ITEMS = [{"type": kind} for kind in ("string", "number", "boolean", "null")]
+_JSON_TEXT = {
+    "type": "object",
+    "properties": {"json_text": {"type": "string"}},
+    "required": ["json_text"],
+    "additionalProperties": False,
+}
+_ANY_JSON = {
+    "description": "Give an object or a nested list as json_text.",
+    "anyOf": [*_ITEMS, _JSON_TEXT, {"type": "array", "items": {"anyOf": _ITEMS}}],
+}
 _TOOLS = {
     "read": _Tool(
         _read,
@@ -118,10 +129,7 @@ _TOOLS = {
     "set_fact": _Tool(
         _set_fact,
         "Save a fact for the other steps of this task, replacing its value.",
-        {
-            "key": _string("Its name."),
-            "value": _ANY_JSON,
-        },
+        {"key": _string("Its name."), "value": _ANY_JSON},
         {},
     ),
     "note": _Tool(
@@ -165,12 +173,16 @@ async def call_tool(view: ToolTarget, count: Counter, name: str, args: Mapping[s
     return page_of(reply, 0, REPLY_TOKENS - 20, count).text + " [cut short]"
 
 
+def _parsed(text: str, subject: str) -> Any:
+    try:
+        return decode(clean_text(text))
+    except (ValueError, msgspec.DecodeError, RecursionError) as error:
+        raise InvalidValue(f"{subject} not JSON ({error})") from None
+
+
 def _arguments(tool: _Tool, args: Any) -> dict[str, Any]:
     if isinstance(args, str):
-        try:
-            args = decode(clean_text(args))
-        except (ValueError, msgspec.DecodeError, RecursionError) as error:
-            raise InvalidValue(f"the arguments are not JSON ({error})") from None
+        args = _parsed(args, "the arguments are")
     if not isinstance(args, Mapping):
         raise InvalidValue("the arguments are not a JSON object")
     known = tool.required | tool.optional
