@@ -62,11 +62,17 @@ class PermanentError(Exception):
 
 
 class Retry(Exception):
-    """Raise this in a handler to spend one retry and run again `after` seconds from now."""
+    """Raise this in a handler to run again `after` seconds from now. It spends one retry, unless it is `free`.
 
-    def __init__(self, message: str = "the handler asked for a retry", *, after: float = 0) -> None:
-        super().__init__(message)
-        self.after = after
+    A text in first place is the `reason`.
+    """
+
+    def __init__(
+        self, first: float | str = 0, /, *, after: float | None = None, reason: str | None = None, free: bool = False
+    ) -> None:
+        reason, seconds = (reason or first, 0.0) if isinstance(first, str) else (reason, first)
+        super().__init__(reason or "the handler asked for a retry")
+        self.after, self.reason, self.free = seconds if after is None else after, reason, free
 
 
 class MissingExtra(ImportError):

@@ -1,8 +1,9 @@
 """The same API without `await`. Every call goes through a blocking portal to the async one."""
 
+import contextvars
 import functools
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack, contextmanager
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack, ExitStack, contextmanager
 from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, cast
 
 from workmem_dist.client import claim, connecting, memory, session, task, view
@@ -90,11 +91,22 @@ def _entering(
     @contextmanager
     def enter(self: _Facade[Any], /, *args: P.args, **kwargs: P.kwargs) -> Iterator[R]:
         manager = method(self._inner, *args, **kwargs)
-        value = self._portal.call(manager.__aenter__)
-        try:
+
+        async def opened() -> tuple[R, contextvars.Context]:
+            return await manager.__aenter__(), contextvars.copy_context()
+
+        # What the block sets for its body on the event loop has to hold on this thread too.
+        value, inside = self._portal.call(opened)
+        outside = [variable.set(each) for variable, each in inside.items()]
+
+        def close(*error: Any) -> None:
+            for token in outside:
+                token.var.reset(token)
+            self._portal.call(lambda: manager.__aexit__(*error))
+
+        with ExitStack() as stack:
+            stack.push(close)
             yield value
-        finally:
-            self._portal.call(lambda: manager.__aexit__(None, None, None))
 
     return enter
 
@@ -128,6 +140,9 @@ class Task(_View[task.Task]):
     redo = _blocking(task.Task.redo)
     skip = _blocking(task.Task.skip)
     answer = _blocking(task.Task.answer)
+    send = _blocking(task.Task.send)
+    result = _blocking(task.Task.result)
+    output = _iterating(task.Task.output)
     resolve = _blocking(task.Task.resolve)
     pause = _blocking(task.Task.pause)
     resume = _blocking(task.Task.resume)
@@ -168,6 +183,11 @@ class Claim(_View[claim.Claim]):
     add_steps = _blocking(claim.Claim.add_steps)
     redo = _blocking(claim.Claim.redo)
     ask = _blocking(claim.Claim.ask)
+    sleep = _blocking(claim.Claim.sleep)
+    receive = _blocking(claim.Claim.receive)
+    spawn = _blocking(claim.Claim.spawn)
+    limit = _entering(claim.Claim.limit)
+    emit = _blocking(claim.Claim.emit)
     thread = _blocking_handle(claim.Claim.thread, Thread)
     spend = _entering(claim.Claim.spend)
     complete = _blocking(claim.Claim.complete)
@@ -178,9 +198,11 @@ class Claim(_View[claim.Claim]):
         """As the async one, with `fn` on a thread, where it may block and use this claim."""
         return self._portal.call(lambda: self._inner.once(key, functools.partial(call_any, fn), idempotent=idempotent))
 
-    def memo(self, key: str, fn: Callable[[], Any], *, type: Any = None) -> Any:
+    def memo(self, key: str, fn: Callable[[], Any], *, type: Any = None, shared: bool = False) -> Any:
         """As the async one, with `fn` on a thread."""
-        return self._portal.call(lambda: self._inner.memo(key, functools.partial(call_any, fn), type=type))
+        return self._portal.call(
+            lambda: self._inner.memo(key, functools.partial(call_any, fn), type=type, shared=shared)
+        )
 
 
 class Session(_Facade[session.Session]):

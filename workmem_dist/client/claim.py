@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractAsyncContextManager
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 from workmem_dist.client.view import View
 from workmem_dist.errors import InvalidValue
-from workmem_dist.model.names import check_name, check_names, check_text
+from workmem_dist.model.names import check_count, check_name, check_names, check_text, milliseconds
 from workmem_dist.model.plan import Step
+from workmem_dist.model.records import Outcome
 from workmem_dist.model.values import decode, encode, encode_amount
 from workmem_dist.retrieval.background import Background
 from workmem_dist.retrieval.viewer import Viewer
@@ -18,6 +19,7 @@ from workmem_dist.store.schema.rows import NoteRow
 from workmem_dist.store.tasks import TaskStore
 from workmem_dist.threads.thread import Thread
 from workmem_dist.transaction.journal import Spent
+from workmem_dist.transaction.permits import Terms
 from workmem_dist.transaction.staged_fact import StagedFact, updating
 from workmem_dist.transaction.tape import Action
 from workmem_dist.transaction.transaction import Transaction
@@ -52,13 +54,13 @@ class Claim(View):
             stored = {name: outcome.result for name, outcome in outcomes.items() if outcome.result}
         elif len(stored) < len(after):
             stored = await self._task.steps.results(after)
-        return {parent: await self._task.values.load(result) for parent, result in stored.items()}
+        return {self._name_of(parent): await self._task.values.load(result) for parent, result in stored.items()}
 
     async def errors(self) -> dict[str, str]:
         """Why each of the other dependencies has no result."""
         parents = await self._task.steps.get(self._transaction.spec.parents)
         return {
-            parent: step.error
+            self._name_of(parent): step.error
             for parent, step in parents.items()
             if step.error and step.status != "succeeded" and step.skipped_for != "replaced"
         }
@@ -113,9 +115,45 @@ class Claim(View):
         await self._open().send_back(check_name(step_id, "step id"), check_text(feedback, "feedback"))
         self._tape.add(Action("redo", step_id, encode(feedback)))
 
-    async def ask(self, question: str) -> Any:
-        """A person's answer. Until there is one, this parks the step; after `Task.answer` the handler runs again."""
-        return await self._open().journal.ask(check_text(question, "question"))
+    async def ask(
+        self, question: str, *, key: str | None = None, timeout: float | None = None, default: Any = None
+    ) -> Any:
+        """A person's answer, or `default` after `timeout`. Until then this parks the step, and the handler runs again.
+
+        With a `key`, the answer belongs to the key and not to the wording.
+        """
+        key = None if key is None else check_name(key, "key")
+        return await self._open().waits.ask(check_text(question, "question"), key, _timeout(timeout), default)
+
+    async def sleep(self, seconds: float) -> None:
+        """A timer that outlasts the worker. The step is parked meanwhile."""
+        is_overdue = isinstance(seconds, int | float) and seconds < 0
+        await self._open().waits.sleep(0 if is_overdue else milliseconds(seconds, "seconds"))
+
+    async def receive(self, name: str, *, timeout: float | None = None, default: Any = None) -> Any:
+        """The next message of that name from `Task.send`, or `default` after `timeout`. With 0 it only looks."""
+        return await self._open().waits.receive(check_name(name, "a message's name"), _timeout(timeout), default)
+
+    async def spawn(self, steps: Iterable[Step], *, until: Literal["all", "first"] = "all") -> Outcome:
+        """Starts child steps, and parks this one until all have ended or the "first" has succeeded."""
+        return await self._open().children.spawn(steps, until)
+
+    def limit(
+        self, name: str, *, slots: int | None = None, per_minute: int | None = None, cost: int = 1
+    ) -> AbstractAsyncContextManager[None]:
+        """A block that waits its turn at a namespace's limit: so many at once, and so much `cost` a minute."""
+        if slots is None and per_minute is None:
+            raise InvalidValue("limit needs slots, per_minute or both")
+        slots = None if slots is None else check_count(slots, "slots", 1)
+        per_minute = None if per_minute is None else check_count(per_minute, "per_minute", 1)
+        if check_count(cost, "cost") > (per_minute or cost):
+            raise InvalidValue(f"a cost of {cost:,} can never fit per_minute={per_minute:,}")
+        name = check_name(name, "a limit's name")
+        return self._open().permits.block(Terms(name, name, slots, per_minute, cost if per_minute else 0))
+
+    async def emit(self, data: Any) -> None:
+        """Adds to the task's live output, such as a model's tokens, for `Task.output`."""
+        await self._open().emit(data)
 
     async def once(self, key: str, fn: Callable[[str], Any], *, idempotent: bool = False) -> Any:
         """Calls `fn(idempotency_key)` and keeps its result, which later attempts get without another call.
@@ -125,15 +163,17 @@ class Claim(View):
         """
         return await self._open().journal.once(check_name(key, "key"), fn, bool(idempotent))
 
-    async def memo(self, key: str, fn: Callable[[], Any], *, type: Any = None) -> Any:
+    async def memo(self, key: str, fn: Callable[[], Any], *, type: Any = None, shared: bool = False) -> Any:
         """Calls `fn()` and keeps its result, with what it read and staged, for later attempts. A redo drops it.
 
         It is for work that is costly but harmless to repeat. Effects belong in `once`.
+        If it is `shared`, one step of the task runs it and the others get its result.
         """
         if not callable(fn):
             raise InvalidValue("memo needs a function that takes no arguments")
         key = check_name(key, "key")
-        return decode(await self._open().memos.result(f"memo {key}", fn, f"the result of memo {key!r}"), type)
+        memos = self._open().shared_memos if shared else self._open().memos
+        return decode(await memos.result(key if shared else f"memo {key}", fn, f"the result of memo {key!r}"), type)
 
     def thread(self, format: str, *, budget: int) -> Thread:
         """A durable conversation in the form of "openai", "responses", "anthropic" or "gemini"."""
@@ -162,6 +202,14 @@ class Claim(View):
     def _background(self) -> Background:
         return Background(self._services)
 
+    def _name_of(self, parent: str) -> str:
+        """A child knows its siblings by the ids that their spawner gave."""
+        return self._siblings.get(parent, parent) if self._transaction.spec.siblings else parent
+
+    @cached_property
+    def _siblings(self) -> dict[str, str]:
+        return dict(zip(self._transaction.spec.after, self._transaction.spec.siblings, strict=True))
+
     def _open(self) -> Transaction:
         self._transaction.check_open()
         return self._transaction
@@ -180,3 +228,7 @@ class Claim(View):
 
     async def _add_note(self, note: NoteRow) -> int:
         return await self._transaction.note(note)
+
+
+def _timeout(seconds: float | None) -> int | None:
+    return None if seconds is None else milliseconds(seconds, "timeout")

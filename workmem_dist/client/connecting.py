@@ -13,13 +13,14 @@ from workmem_dist.longterm import open_store, store_name
 from workmem_dist.longterm.protocol import LongTermSetting, MigratingStore
 from workmem_dist.model.names import check_namespace
 from workmem_dist.runtime.concurrency import shielded
-from workmem_dist.runtime.endings import Endings
 from workmem_dist.runtime.forked_loops import renew_after_fork
 from workmem_dist.runtime.heartbeats import Heartbeats
 from workmem_dist.runtime.log_context import log
 from workmem_dist.runtime.services import Services
+from workmem_dist.runtime.signals import Signals
 from workmem_dist.store.migrations import open_namespace
 from workmem_dist.store.namespace import Namespace
+from workmem_dist.store.schema.keys import Channel
 from workmem_dist.store.transport.address import parse_address
 from workmem_dist.store.transport.health import refuse_eviction
 from workmem_dist.store.transport.server import Server
@@ -82,12 +83,14 @@ async def _opened(
         space = Namespace(server, name)
         store, identity = open_store(long_term, server, space.keys, name), store_name(long_term, server)
         stack.push_async_callback(shielded, store.close)
-        services = Services(space, store, identity, Tokenizer(tokenizer), Heartbeats(space), Endings(space))
+        signals = Signals(space, Channel.ended), Signals(space, Channel.permit)
+        services = Services(space, store, identity, Tokenizer(tokenizer), Heartbeats(space), *signals)
         await open_namespace(space, identity if bound else None, progress or (lambda line: log.info("%s", line)))
         if progress and isinstance(store, MigratingStore):
             await store.migrate(progress)
         stack.callback(services.heartbeats.close)
-        stack.push_async_callback(services.endings.close)
+        for each in signals:
+            stack.push_async_callback(each.close)
         claims = SingleClaims(services)
         stack.push_async_callback(claims.close)
         stack.push_async_callback(services.stop_loops)

@@ -13,7 +13,7 @@ from workmem_dist.errors import Conflict, NotFound, TaskFailed, Unavailable
 from workmem_dist.model.bulky import Chunks
 from workmem_dist.model.names import check_count, check_name, check_text, check_tokens, milliseconds
 from workmem_dist.model.plan import Step
-from workmem_dist.model.records import Correction, Event, Fact, Outcome, SeenContext, Snapshot, TaskSummary
+from workmem_dist.model.records import Correction, Event, Fact, Outcome, Output, SeenContext, Snapshot, TaskSummary
 from workmem_dist.model.values import decode, encode, encode_amount
 from workmem_dist.retrieval.viewer import Viewer
 from workmem_dist.runtime.concurrency import wait_for
@@ -130,6 +130,27 @@ class Task(View):
             None if by is None else check_name(by, "by"),
             None if question is None else check_text(question, "question"),
         )
+
+    async def send(self, name: str, value: Any = None, *, step: str | None = None) -> None:
+        """A message for `Claim.receive`, kept until that step or, without one, any step takes it."""
+        name, step = check_name(name, "a message's name"), None if step is None else check_name(step, "step id")
+        await (await self._store()).send(name, encode(value, f"message {name!r}"), step)
+
+    async def result(self, step_id: str, *, type: Any = None, wait: float | None = None) -> Any:
+        """A step's result, as `type` if given. Raises `NotFound` if it has none.
+
+        It first waits up to `wait` seconds for the step to end, and then raises `TimeoutError`.
+        """
+        if wait is not None:
+            await snapshots.wait_for_step(
+                await self._store(), check_name(step_id, "step id"), milliseconds(wait, "wait") / 1000
+            )
+        return await super().result(step_id, type=type)
+
+    async def output(self, after: str | None = None, *, follow: bool = True) -> AsyncIterator[Output]:
+        """What the steps emit, from its start or after that id, to the task's end; with `follow=False`, up to now."""
+        async for item in (await self._store()).output.read(after, follow):
+            yield item
 
     async def resolve(self, step_id: str, key: str, result: Any = None, *, happened: bool = True) -> None:
         """Records what became of a step's effect: its `result`, or that it did not happen and may be tried again."""

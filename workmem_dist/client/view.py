@@ -60,7 +60,9 @@ class View(ABC):
         if outcome is None:
             raise NotFound(f"task {viewer.task.id!r} has no step {step_id!r}")
         if outcome.result is None:
-            raise NotFound(f"step {step_id!r} has no result: it is {outcome.status}")
+            raise NotFound(
+                f"step {step_id!r} has no result: it is {outcome.status}" + f": {outcome.error}" * bool(outcome.error)
+            )
         return await viewer.task.values.load(outcome.result, type)
 
     async def note(

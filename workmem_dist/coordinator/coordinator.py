@@ -1,4 +1,4 @@
-"""The coordinator's loop. It does what each partition's timetables say is due: leases, jobs, chores and deletion."""
+"""Does what each partition's timetables say is due: leases, jobs, chores, deletion and limits."""
 
 import asyncio
 import logging
@@ -13,6 +13,7 @@ from workmem_dist.errors import NotFound, TaskFailed
 from workmem_dist.runtime.concurrency import CLEANUP_SECONDS, first_of, stop_tasks, wait_for
 from workmem_dist.runtime.heartbeats import new_holder_id
 from workmem_dist.runtime.log_context import working_on
+from workmem_dist.store.limits import Limit
 from workmem_dist.store.namespace import Heartbeat
 from workmem_dist.store.schema.keys import Partition
 from workmem_dist.store.schema.rows import Presence
@@ -68,6 +69,8 @@ class Coordinator:
             ):
                 for handle in handles:
                     await duty(self._services.task_store(handle))
+            for name in due.limits_due:
+                await Limit(namespace, name).serve()
             if due.due_in != 0:
                 await wait_for(self._stirred[partition], min(POLL_SECONDS, (due.due_in or math.inf) / 1000))
 

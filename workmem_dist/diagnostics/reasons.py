@@ -8,18 +8,29 @@ from msgspec.structs import replace
 from workmem_dist.model.plan import listed
 from workmem_dist.model.records import ENDED
 from workmem_dist.model.shape import one_line
-from workmem_dist.store.schema.rows import Presence, StepRow, TaskRow, moment
+from workmem_dist.store.schema.rows import Presence, StepRow, TaskRow, Wait, moment
 from workmem_dist.store.tasks import TaskStore
 
 DEPENDENCIES_NAMED = 5
+AWAITED = {
+    "timer": "a timer",
+    "message": "a message",
+    "children": "children",
+    "permit": "a limit",
+    "shared": "a shared memo",
+}
 
 
 def task_reasons(task_id: str, state: TaskRow, roster: Collection[Presence]) -> list[str]:
     if state.ended_at:
         return [f"it has failed for good: {state.fault}"] if state.fault else []
     found = [_pause(state)] if state.status == "paused" else []
-    if asking := state.counts.get("waiting"):
+    if asking := state.counts.get("waiting", 0) - sum(state.waits.values()):
         found.append(f"{asking:,} open question{'s' * (asking > 1)} to answer")
+    found += (
+        f"{count:,} step{'s wait' if count > 1 else ' waits'} for {AWAITED[kind]}"
+        for kind, count in sorted(state.waits.items())
+    )
     if unserved := sorted(unserved_roles(task_id, state, roster)):
         found.append(f"no live worker for role {listed(unserved)}")
     if not any(presence.coordinator for presence in roster):
@@ -49,7 +60,9 @@ async def step_reasons(
 ) -> dict[str, str]:
     """One for each unfinished step."""
     awaited: defaultdict[str, list[str]] = defaultdict(list)
-    for parent, child in await task.steps.pending_edges() if "blocked" in state.counts else ():
+    for parent, child in (
+        await task.steps.pending_edges() if "blocked" in state.counts or "children" in state.waits else ()
+    ):
         awaited[child].append(parent)
     abandoned = await _abandoned(task, steps) if "running" in state.counts else set()
     served, coordinated = _served(task.id, roster), any(presence.coordinator for presence in roster)
@@ -62,8 +75,9 @@ async def step_reasons(
             reasons[step_id] = _ready(step, state, served, step_id in rested)
         elif step.status == "running":
             reasons[step_id] = _running(step, step_id in abandoned, coordinated)
-        elif step.question:
-            reasons[step_id] = f"waits for an answer to: {one_line(await task.values.load(step.question), 200)}"
+        elif step.wait:
+            question = step.question and one_line(await task.values.load(step.question), 200)
+            reasons[step_id] = _waiting(step.wait, step.timer_at, question, awaited[step_id], steps)
     return reasons
 
 
@@ -74,14 +88,35 @@ async def _abandoned(task: TaskStore, steps: Mapping[str, StepRow]) -> set[str]:
 
 
 def _blocked(step: StepRow, parents: list[str], steps: Mapping[str, StepRow]) -> str:
-    unfinished = [parent for parent in parents if parent in steps and steps[parent].status not in ENDED]
-    if not unfinished:
+    count, named = _unfinished(parents, steps)
+    if not count:
         return "is about to be looked at, as a change is still spreading through the plan"
-    unfinished.sort(key=lambda parent: steps[parent].place)
-    named = ", ".join(f"{parent!r} ({steps[parent].status})" for parent in unfinished[:DEPENDENCIES_NAMED])
-    more = f" and {len(unfinished) - DEPENDENCIES_NAMED:,} more" * (len(unfinished) > DEPENDENCIES_NAMED)
-    share = f"{len(unfinished):,} of its {step.parents:,} dependencies:" if step.parents > 1 else "its dependency"
-    return f"waits for {share} {named}{more}"
+    if step.has_children:
+        return f"waits for {named}"
+    share = f"{count:,} of its {step.parents:,} dependencies:" if step.parents > 1 else "its dependency"
+    return f"waits for {share} {named}"
+
+
+def _waiting(
+    wait: Wait, deadline: int | None, question: str | None, children: list[str], steps: Mapping[str, StepRow]
+) -> str:
+    until = f" until {moment(deadline):%Y-%m-%d %H:%M:%S} UTC" if deadline else ""
+    if wait.kind == "children":
+        count, named = _unfinished(children, steps)
+        return f"waits for {count:,} {'child' if count == 1 else 'children'}: {named}"
+    return {
+        "timer": f"sleeps{until}",
+        "message": f"waits for the message {wait.name!r}{until}",
+        "permit": f"waits for its turn at the limit {wait.name!r}",
+        "shared": f"waits for another step to finish the shared memo {wait.name!r}",
+    }.get(wait.kind, f"waits{until} for an answer to: {question}")
+
+
+def _unfinished(ids: list[str], steps: Mapping[str, StepRow]) -> tuple[int, str]:
+    """Their number, and the first few by name."""
+    left = sorted((id for id in ids if id in steps and steps[id].status not in ENDED), key=lambda id: steps[id].place)
+    named = ", ".join(f"{id!r} ({steps[id].status})" for id in left[:DEPENDENCIES_NAMED])
+    return len(left), named + f" and {len(left) - DEPENDENCIES_NAMED:,} more" * (len(left) > DEPENDENCIES_NAMED)
 
 
 def _ready(step: StepRow, state: TaskRow, served: Collection[str], backoff_is_over: bool) -> str:

@@ -1,9 +1,11 @@
 """A task as an operator sees it: its summary, snapshot and outcome."""
 
+import asyncio
 from collections.abc import Iterable
+from contextlib import suppress
 
 from workmem_dist.diagnostics.reasons import step_reasons, task_reasons, with_ended_backoffs
-from workmem_dist.model.records import Member, Outcome, Snapshot, StepState, TaskSummary
+from workmem_dist.model.records import ENDED, Member, Outcome, Snapshot, StepState, TaskSummary
 from workmem_dist.store.schema.rows import Presence, TaskRow, moment
 from workmem_dist.store.tasks import TaskStore
 
@@ -68,9 +70,31 @@ async def outcome(task: TaskStore) -> Outcome | TaskRow:
         {
             step_id: step.error or step.status
             for step_id, step in steps.items()
-            if step.status != "succeeded" and (step.effects or step.skipped_for not in ("when", "replaced"))
+            if step.status != "succeeded"
+            and (step.effects or not (step.stopped or step.skipped_for in ("when", "replaced")))
         },
     )
+
+
+async def wait_for_step(task: TaskStore, step_id: str, seconds: float) -> None:
+    """Returns once it has ended, or the task has. It need not exist yet."""
+
+    async def has_ended() -> bool:
+        return bool((step := await task.steps.one(step_id)) and step.status in ENDED)
+
+    cursor = await task.events.last_id()
+    if await has_ended():
+        return
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            async for events, task_has_ended in task.events.pages(cursor):
+                if task_has_ended or (any(event.step_id == step_id for event in events) and await has_ended()):
+                    break
+            return
+    if not await has_ended() and not (await task.state()).ended_at:
+        step = await task.steps.one(step_id)
+        found = f"is still {step.status}" if step else "does not exist"
+        raise TimeoutError(f"step {step_id!r} of task {task.id!r} {found} after {seconds:g} s")
 
 
 async def failure_message(task: TaskStore, ended: Outcome) -> str:
@@ -82,7 +106,7 @@ async def failure_message(task: TaskStore, ended: Outcome) -> str:
     failed = [
         f"step {step_id!r}: {step.error}"
         for step_id, step in steps.items()
-        if step.status == "failed" and not step.allow_failure
+        if step.status == "failed" and not (step.allow_failure or step.spawned)
     ]
     more = f"; and {len(failed) - 3:,} more" if len(failed) > 3 else ""
     return f"task {task.id!r} failed at {'; '.join(failed[:3])}{more}"

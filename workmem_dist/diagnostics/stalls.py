@@ -23,6 +23,10 @@ async def raise_when_stalled(task: TaskStore, roles: Collection[str]) -> None:
             or state.exclusive
             or state.superseding
             or "running" in state.counts
+            or (
+                state.status != "paused"
+                and (state.waits.keys() & {"permit", "shared"} or await task.steps.have_timers())
+            )
             or (servable and state.status != "paused")
         )
         stalled = None if busy or state.status not in ("running", "paused") else state.clock

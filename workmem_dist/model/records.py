@@ -10,7 +10,7 @@ TASK_STATUSES = ("running", "paused", "promoting", "succeeded", "failed", "cance
 
 
 class Outcome(Struct, frozen=True):
-    """How a task ended. `errors` gives the cause for each step without a result, but for those not needed."""
+    """How a task or a spawn ended. `errors` has the cause for each step without a result, but those not needed."""
 
     status: str
     results: dict[str, Any]
@@ -132,6 +132,15 @@ class Event(Struct, frozen=True):
     step_id: str | None
     at: datetime
     data: dict[str, str]
+
+
+class Output(Struct, frozen=True):
+    """One item of live output. `id` is the cursor to resume after."""
+
+    id: str
+    step_id: str
+    attempt: int
+    data: Any
 
 
 class Turn(Struct, frozen=True):

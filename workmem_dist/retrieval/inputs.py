@@ -220,7 +220,7 @@ class Gathering:
     async def _answers(self) -> list[Line]:
         lines = []
         for (kind, _), entry in (await self._task.journals.read(str(self._viewer.step_id))).items():
-            if kind == "answer" and entry.question and entry.value:
+            if kind == "answer" and entry.question and entry.value and not entry.empty:
                 question = " ".join(brief(entry.question).split())
                 question = question[:LONGEST_QUESTION] + "…" * (len(question) > LONGEST_QUESTION)
                 answer = await self._value("", f"answer:{entry.number}", entry.value)

@@ -74,9 +74,11 @@ class Viewer:
         """Takes rows and results as of one moment. A step that was sent back may see later ones that it `asked` for."""
         outcomes = {}
         for name, (row, result) in found.items():
-            if name not in self._parents and name != self.step_id:
+            is_child = row.spawned is not None and row.spawned.by == self.step_id
+            if name not in self._parents and name != self.step_id and not is_child:  # An edge stands for the read.
                 self._outcomes[name] = reads.of_outcome(name, row)
-            if self._is_later(name, row.order) and not (asked and (await self._own_row()).keeps_notes):
+            is_later = self._is_later(name, row.order) and not (asked and (await self._own_row()).keeps_notes)
+            if is_later or name in self.spec.ancestors:
                 outcomes[name] = StepOutcome("after this step", None, None, row, hidden=True)
                 continue
             if row.has_withdrawn_result and name in self._parents and self.spec.when != "succeeded":
@@ -96,6 +98,8 @@ class Viewer:
         for number, note in found.items():
             if note.step and note.kind != "feedback":
                 author, is_own = rows[note.step], note.step == self.step_id
+                if note.private and not is_own:
+                    continue
                 if not is_own:
                     self._notes[str(number)] = read = reads.of_notes(note.step, author)
                     if author.outdated_notes and not self._is_later(note.step, author.order or NEVER):

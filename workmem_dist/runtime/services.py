@@ -14,8 +14,8 @@ from workmem_dist.model.forks import after_fork
 from workmem_dist.model.names import check_count, check_name, check_text
 from workmem_dist.model.records import Record
 from workmem_dist.runtime.concurrency import outlast
-from workmem_dist.runtime.endings import Endings
 from workmem_dist.runtime.heartbeats import Heartbeats
+from workmem_dist.runtime.signals import Signals
 from workmem_dist.store.advance import task_keys
 from workmem_dist.store.contexts import Bases
 from workmem_dist.store.namespace import Namespace
@@ -33,7 +33,8 @@ class Services:
     long_term_name: str
     tokenizer: Tokenizer
     heartbeats: Heartbeats
-    endings: Endings
+    endings: Signals
+    permit_signals: Signals
     context_bases: Bases = field(default_factory=Bases)
     kept: Kept = field(default_factory=Kept)
     _loops: WeakKeyDictionary[asyncio.Task[None], bool] = field(default_factory=WeakKeyDictionary)  # Cancelled yet?

@@ -41,6 +41,7 @@ class Grant(Struct, array_like=True, eq=False):
     token: str = ""
     spec: str = ""
     inputs: dict[str, str] = {}
+    claimant: Claimant = Claimant("", (), 0)
 
     @property
     def credentials(self) -> Credentials:
@@ -108,5 +109,6 @@ class Advancer:
                 continue
             if detail:
                 grant.token, grant.spec, grant.inputs = token, detail[0], pairs(detail[1:])
+                grant.claimant = claimant
                 grants.append(grant)
         return [reply.outcomes.get(number + 1, _OK) for number in range(len(reports))], grants

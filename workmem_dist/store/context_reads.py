@@ -8,7 +8,7 @@ from workmem_dist.model.digests import Digest
 from workmem_dist.model.records import Event
 from workmem_dist.store.constraints import Constraints
 from workmem_dist.store.digests import parse_index
-from workmem_dist.store.events import parse_event
+from workmem_dist.store.events import TaskEvents, parse_event
 from workmem_dist.store.facts import parse_facts
 from workmem_dist.store.namespace import PAGE
 from workmem_dist.store.notes import parse_note
@@ -147,8 +147,7 @@ class ContextReads:
             cursor = entries[-1][0]
             if len(entries) < PAGE:
                 return events, cursor
-        (last,) = await self._io.read(("XREVRANGE", Key.events, "+", "-", "COUNT", 1))
-        return None, last[0][0] if last else None
+        return None, await TaskEvents(self._io).last_id()
 
     async def instructions(self, steps: Iterable[str]) -> dict[str, str]:
         return _instructions(await self._io.fields(Key.specs, steps))

@@ -38,19 +38,29 @@ class TaskEvents:
 
     async def pages(self, after: str | None) -> AsyncIterator[tuple[list[Event], bool]]:
         """Each page, which may be empty, and whether the task had ended by then. Goes on until it is deleted."""
-        io, cursor = self._io, _text(_parse_cursor(after, 1)[0])
-        await read_header(io)
-        while True:
-            try:
-                state, entries = await io.read(
-                    ("HGET", Key.task, Field.state), ("XRANGE", Key.events, f"({cursor}", "+", "COUNT", PAGE)
-                )
-            except NotFound:
-                return
-            cursor = entries[-1][0] if entries else cursor
-            yield [parse_event(at, at, fields, io.id) for at, fields in entries], bool(parse_task(state).ended_at)
-            if len(entries) < PAGE:
-                await _wait_for_entry(io.namespace, io.keys.key(Key.events), cursor)
+        async for entries, has_ended in stream_pages(self._io, Key.events, after, PAGE):
+            yield [parse_event(at, at, fields, self._io.id) for at, fields in entries], has_ended
+
+    async def last_id(self) -> str | None:
+        (last,) = await self._io.read(("XREVRANGE", Key.events, "+", "-", "COUNT", 1))
+        return last[0][0] if last else None
+
+
+async def stream_pages(io: TaskIO, key: Key, after: str | None, count: int) -> AsyncIterator[tuple[list[Any], bool]]:
+    """The entries of one of a task's streams, as `TaskEvents.pages` gives events."""
+    cursor = _text(_parse_cursor(after, 1)[0])
+    await read_header(io)
+    while True:
+        try:
+            state, entries = await io.read(
+                ("HGET", Key.task, Field.state), ("XRANGE", key, f"({cursor}", "+", "COUNT", count)
+            )
+        except NotFound:
+            return
+        cursor = entries[-1][0] if entries else cursor
+        yield entries, bool(parse_task(state).ended_at)
+        if len(entries) < count:
+            await _wait_for_entry(io.namespace, io.keys.key(key), cursor)
 
 
 async def monitor_events(namespace: Namespace, after: str | None, follow: bool) -> AsyncIterator[Event]:
@@ -131,7 +141,7 @@ def _parse_cursor(after: str | None, streams: int) -> list[Place]:
     cursors = ["0-0"] * streams if after is None else str(after).split(",")
     well_formed = all(re.fullmatch(r"[0-9]{1,19}(-[0-9]{1,20})?", cursor) for cursor in cursors)
     if len(cursors) != streams or not well_formed or any(_place(cursor)[1] > LARGEST_PART for cursor in cursors):
-        raise InvalidValue(f"after must be the id of an earlier event from the same source, not {after!r:.60}")
+        raise InvalidValue(f"after must be the id of an earlier item from the same source, not {after!r:.60}")
     return list(map(_place, cursors))
 
 

@@ -8,8 +8,9 @@ import msgspec
 
 from workmem_dist.store.commits import READS_A_PAGE
 from workmem_dist.store.namespace import pages
-from workmem_dist.store.schema.requests import Credentials, Guard, Read
-from workmem_dist.store.schema.rows import JournalEntry
+from workmem_dist.store.schema.keys import Key
+from workmem_dist.store.schema.requests import Credentials, Guard, Read, Reply
+from workmem_dist.store.schema.rows import EntryKind, JournalEntry, Wait
 from workmem_dist.store.task_io import VALUES_A_CALL, TaskIO
 
 _parse_entry = msgspec.json.Decoder(JournalEntry).decode
@@ -62,10 +63,14 @@ class Journals:
     async def resolve_effect(self, step_id: str, key: str, stored: str | None) -> None:
         await self._io.write("resolve_effect", step=step_id, key=key, value=stored)
 
-    async def record_memo(self, by: Credentials, key: str, stored: str, reads: Sequence[Read]) -> bool:
+    async def record_memo(
+        self, by: Credentials, key: str, stored: str, reads: Sequence[Read], shared: str | None
+    ) -> bool:
         """False if something that the step read has been corrected."""
         reads = await pin_all_but_a_page(self._io, by, reads, "note")
-        return not (await self._io.write("record_memo", by=by, key=key, value=stored, reads=reads)).overtaken
+        return not (
+            await self._io.write("record_memo", by=by, key=key, value=stored, reads=reads, shared=shared)
+        ).overtaken
 
     async def carry_memo(self, by: Credentials, key: str, stored: str, reads: Sequence[Read], notes: list[str]) -> bool:
         """False if one of its reads is void, or if it has more than one call can check."""
@@ -76,10 +81,23 @@ class Journals:
     async def end_carrying(self, by: Credentials) -> None:
         await self._io.write("carry_memo", by=by)
 
-    async def drop_memos(self, by: Credentials, keys: Sequence[str]) -> None:
+    async def record(self, by: Credentials, kind: EntryKind, key: str, stored: str) -> None:
+        await self._io.write("edit_journal", by=by, kind=kind, key=key, value=stored)
+
+    async def drop(self, by: Credentials, kind: EntryKind, keys: Sequence[str]) -> None:
         """The last first, so that what an interruption leaves is still a beginning."""
         for page in pages(keys[::-1], VALUES_A_CALL):
-            await self._io.write("record_memo", by=by, dropped=page)
+            await self._io.write("edit_journal", by=by, kind=kind, dropped=page)
+
+    async def shared(self, key: str) -> JournalEntry | None:
+        (found,) = await self._io.read(("ZRANGE", Key.journal, f"[\t{key}\t", f"(\t{key}\n", "BYLEX"))
+        return _parse_entry(found[0].split("\t", 2)[2]) if found else None
+
+    async def any_void(self, step_id: str, reads: Sequence[Read]) -> bool:
+        return any([await self._io.query("any_void", step=step_id, reads=page) for page in pages(reads, READS_A_PAGE)])
+
+    async def look(self, by: Credentials, wait: Wait) -> Reply:
+        return await self._io.write("look", by=by, wait=wait)
 
     async def reserve_tokens(
         self, by: Credentials, key: str, tokens: int, in_effect: bool

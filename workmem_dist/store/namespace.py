@@ -46,6 +46,7 @@ class Due(Struct):
     leases_due: list[str] = []
     chore_due: list[str] = []
     expiry_due: list[str] = []
+    limits_due: list[str] = []  # by name
 
 
 class Namespace:
@@ -89,9 +90,10 @@ class Namespace:
         tasks: Sequence[TaskKeys],
         args: dict[str, Any],
         *payloads: str,
+        more_keys: Sequence[str] = (),
         **options: bool,
     ) -> Any:
-        keys = partition.keys.copy()
+        keys = [*partition.keys, *more_keys]
         for task in tasks:
             keys += task.keys
         args["tasks"], args["clustered"] = [task.handle for task in tasks], self.server.clustered
@@ -104,6 +106,7 @@ class Namespace:
         tasks: Sequence[TaskKeys],
         args: dict[str, Any],
         *payloads: str,
+        more_keys: Sequence[str] = (),
         **options: bool,
     ) -> Any:
         """Runs a script on a lane, adding the lane and sequence to `args`."""
@@ -111,7 +114,7 @@ class Namespace:
         lane.sequence += 1
         args["lane"], args["sequence"] = lane.id, lane.sequence
         try:
-            return await self.run(script, partition, tasks, args, *payloads, **options)
+            return await self.run(script, partition, tasks, args, *payloads, more_keys=more_keys, **options)
         finally:
             self._lanes.append(lane)
 

@@ -49,9 +49,9 @@ def edit_of(change: PlanChange, state: TaskRow, chunks: Chunks) -> tuple[Edit, P
         name: msgspec.structs.replace(stored[name], joined=stored[name].joined + new) for name, new in joins.items()
     }
     jobs = [
-        *_jobs_for("retire", dropped, step=planner),
+        *jobs_for("retire", dropped, step=planner),
         *state_jobs({name: states[name] for name in fresh}),
-        *(job for name in changed for job in _jobs_for("unlink_parents", stored[name].parents, step=name)),
+        *(job for name in changed for job in jobs_for("unlink_parents", stored[name].parents, step=name)),
         *({"kind": "replace", "step": name, "row": states[name]} for name in changed),
         *spec_jobs(written | joined, chunks),
         *edge_jobs(parents),
@@ -60,7 +60,7 @@ def edit_of(change: PlanChange, state: TaskRow, chunks: Chunks) -> tuple[Edit, P
             for name, spec in written.items()
             if planner and spec.added_by == planner
         ),
-        *_jobs_for("release_each", sorted({parent for after in parents.values() for parent in after} - written.keys())),
+        *jobs_for("release_each", sorted({parent for after in parents.values() for parent in after} - written.keys())),
         *admit_jobs(states),
     ]
     targets = [Target(name, len(new)) for name, new in joins.items()]
@@ -138,12 +138,12 @@ def edge_jobs(parents: Mapping[str, Iterable[str]]) -> Iterator[Job]:
 
 def admit_jobs(states: Mapping[str, StepRow]) -> Iterator[Job]:
     """The best first, in case workers start before the last job is done."""
-    return _jobs_for(
+    return jobs_for(
         "admit", [name for _, name in sorted((s.rank, name) for name, s in states.items() if not s.pending)]
     )
 
 
-def _jobs_for(kind: str, steps: Sequence[str], **fields: Any) -> Iterator[Job]:
+def jobs_for(kind: str, steps: Sequence[str], **fields: Any) -> Iterator[Job]:
     return ({"kind": kind, "steps": page, **fields} for page in pages(steps, STEPS_A_JOB))
 
 

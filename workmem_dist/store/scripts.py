@@ -15,7 +15,7 @@ from workmem_dist.store.schema.constants import for_lua
 
 _LUA = files(__package__).joinpath("lua")
 _PRELUDES: dict[str, tuple[str, ...]] = {
-    **dict.fromkeys(("transitions", "partition", "migrations"), ("prelude.lua", "partition/prelude.lua")),
+    **dict.fromkeys(("transitions", "partition", "limits", "migrations"), ("prelude.lua", "partition/prelude.lua")),
     "queries": ("prelude.lua", "queries/prelude.lua"),
     "long_term": ("long_term/prelude.lua",),
     "monitor": ("monitor/prelude.lua",),

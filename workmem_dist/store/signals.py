@@ -17,11 +17,6 @@ RESUBSCRIBE_SECONDS = 1
 QUIET_SECONDS, QUIET_SECONDS_WITH_FAILOVER = 30, 5
 
 
-async def listen_for_endings(namespace: Namespace, on_ending: Callable[[str | None], None]) -> None:
-    """Passes on the handle of each task that ends, and None if one may have been missed."""
-    await _listen(namespace, Channel.ended, on_ending)
-
-
 async def listen_as(
     namespace: Namespace,
     holder: str,
@@ -36,10 +31,10 @@ async def listen_as(
         if message != CHECK_LEASES:
             on_work(message)
 
-    await _listen(namespace, Channel.holder + holder, on_signal)
+    await listen(namespace, Channel.holder + holder, on_signal)
 
 
-async def _listen(namespace: Namespace, channel: str, on_signal: Callable[[str | None], None]) -> None:
+async def listen(namespace: Namespace, channel: str, on_signal: Callable[[str | None], None]) -> None:
     """Passes on each message until cancelled, and None after each subscription, as one may have been missed."""
     name = namespace.keys.prefix + channel
     while True:

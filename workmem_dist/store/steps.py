@@ -73,6 +73,9 @@ class Steps:
     async def added_by(self, planner: str) -> list[str]:
         return [name for (name,) in await self._io.links(Index.added, planner)]
 
+    async def spawned_by(self, spawner: str, key: str) -> list[str]:
+        return [name for (name,) in await self._io.links(Index.child, spawner, key)]
+
     async def children(self, ids: Iterable[str]) -> set[str]:
         return await self._linked([(index, name) for name in ids for index in (Index.pending, Index.clear, Index.hit)])
 
@@ -99,6 +102,9 @@ class Steps:
 
     async def leased(self) -> list[str]:
         return list(await self._io.whole(Key.leases, sorted_set=True))
+
+    async def have_timers(self) -> bool:
+        return bool((await self._io.read(("ZCARD", Key.timers)))[0])
 
     async def with_due_lease(self) -> list[str]:
         return await self._overdue(Key.leases)

@@ -16,6 +16,7 @@ from workmem_dist.store.facts import Facts
 from workmem_dist.store.journal import Journals
 from workmem_dist.store.namespace import Namespace
 from workmem_dist.store.notes import Notes, encode_note
+from workmem_dist.store.output import TaskOutput
 from workmem_dist.store.schema.keys import Field, Index, Key, TaskKeys
 from workmem_dist.store.schema.requests import Chore, Credentials, Edit, Page, Redo, Reply, Report
 from workmem_dist.store.schema.rows import NoteRow, TaskRow
@@ -70,6 +71,10 @@ class TaskStore:
     @cached_property
     def events(self) -> TaskEvents:
         return TaskEvents(self._io)
+
+    @cached_property
+    def output(self) -> TaskOutput:
+        return TaskOutput(self._io)
 
     def isolating(self) -> AbstractAsyncContextManager[None]:
         """If the block meets data of this task that cannot be read, the task fails and `TaskFailed` is raised."""
@@ -139,6 +144,9 @@ class TaskStore:
         """`decision` is the answer as one to an approval, if it can be read so."""
         stored, asked = await self.values.store(encoded), None if question is None else pack(encode(question), {})
         await self._change("answer", step=step_id, value=stored, choice=decision, who=who, question=asked)
+
+    async def send(self, name: str, encoded: str, to: str | None) -> None:
+        await self._change("send", name=name, value=await self.values.store(encoded), to=to)
 
     async def add_steps(self, edit: Edit, changes: Page, chunks: Chunks) -> None:
         """Raises `Outdated` if the plan has changed since the edit was checked."""

@@ -25,6 +25,7 @@ from workmem_dist.model.shape import one_line
 from workmem_dist.model.values import as_text, clean_text, decode, encode
 from workmem_dist.retrieval.tools import TOOL_SCHEMAS
 from workmem_dist.runtime.concurrency import call_any
+from workmem_dist.store.schema.rows import NoteRow
 from workmem_dist.threads import anthropic, gemini, images, openai, responses
 from workmem_dist.threads.forms import Form, Json, Result, Said
 from workmem_dist.threads.fresh_start import GO_ON, MOST_OPENING, opening_context
@@ -95,7 +96,7 @@ class Thread:
         self._check_turn_is_over("add")
         # What follows is named after the message, so that no reply to another message is replayed.
         self._name = f"thread {hashlib.sha256(encode([self._name, self._turns, text]).encode()).hexdigest()[:32]}"
-        await self._memo("add", partial(self._host.note, text, kind="user"))
+        await self._memo("add", partial(self._note_message, text))
         self._messages.append(self._form.user(text))
         self._model_spoke_last = False
 
@@ -135,6 +136,12 @@ class Thread:
         self._messages += self._form.results(results)
         self._unseen = [image for result in results for image in result.images]
         self._calls, self._model_spoke_last = (), False
+
+    async def _note_message(self, text: str) -> None:
+        """What a user tells one step is not for the others."""
+        grant = self._transaction.grant
+        stored = await self._transaction.task.values.store(encode(text, "a message"), grant.credentials)
+        await self._transaction.note(NoteRow("user", stored, step=grant.step, private=True))
 
     def _check_turn_is_over(self, method: str) -> None:
         if self._is_busy:

@@ -1,4 +1,4 @@
-"""An attempt's journal: answers, effects, memos and reservations, which outlive it, and the one way to wait."""
+"""An attempt's journal: the entries that outlive it, the work under way, and the one way to park."""
 
 import asyncio
 import hashlib
@@ -15,7 +15,7 @@ from workmem_dist.model.names import check_tokens
 from workmem_dist.model.values import decode, encode
 from workmem_dist.store.advance import Grant
 from workmem_dist.store.schema.requests import Read
-from workmem_dist.store.schema.rows import EntryKind, Wait
+from workmem_dist.store.schema.rows import EntryKind, JournalEntry, Wait
 from workmem_dist.store.tasks import TaskStore
 from workmem_dist.transaction.facts import StagedFacts
 
@@ -29,9 +29,10 @@ _enclosing: ContextVar[tuple[asyncio.Event, ...]] = ContextVar("enclosing", defa
 _in_effect: ContextVar[bool] = ContextVar("in_effect", default=False)
 # The journal and the name of the innermost memo or effect.
 _work: ContextVar[tuple[object, str]] = ContextVar("work", default=(None, ""))
+_collectors: ContextVar[tuple[list[str | None], ...]] = ContextVar("collectors", default=())
 
 
-def _digest(text: str) -> str:
+def digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
@@ -49,9 +50,9 @@ class Journal:
         self._by = grant.credentials
         self._facts = facts
         self._leave = leave
-        self._values: dict[tuple[str, str], str | None] | None = None if grant.entries else {}
+        self._values: dict[tuple[str, str], JournalEntry] | None = None if grant.entries else {}
         self._pinned: set[Read] = set()
-        self._asked: Counter[str] = Counter()
+        self._counts: Counter[str] = Counter()
         self._threads: Counter[str] = Counter()
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._under_way: set[asyncio.Event] = set()
@@ -66,6 +67,14 @@ class Journal:
     @property
     def has_unsettled_spend(self) -> bool:
         return any(spent.actual is not None for spent in self._spending.values())
+
+    @property
+    def is_in_effect(self) -> bool:
+        return _in_effect.get()
+
+    @property
+    def is_parking(self) -> bool:
+        return self._parking is not None
 
     def begin_no_more_effects(self) -> None:
         """Nobody knows how long an effect will take, so a stopping worker leaves each new one to another."""
@@ -87,43 +96,62 @@ class Journal:
                 with suppress(InvalidValue):
                     await self._settle(key, spent.actual, final=False)
 
-    async def wait(self, wait: Wait, why: str) -> Any:
-        """The value of the entry that `wait` names. Until there is one, this parks the step."""
-        assert wait.kind != "approval" and wait.key
-        stored = await self._recorded(wait.kind, wait.key) or await self._park(wait, why)
-        return await self._task.values.load(stored)
+    async def entry(self, kind: EntryKind, key: str) -> JournalEntry | None:
+        """As this attempt found it."""
+        return (await self._entries()).get((kind, key))
 
-    async def ask(self, question: str) -> Any:
-        encoded = encode(question, "question")
-        # Counted within its memo or effect, as those are skipped by a replay and run side by side in any order.
-        key = self._next_key(f"{self._name_of_work()}\n{encoded}")
-        in_format_1 = self._next_key(encoded)  # It counted over the whole handler.
-        if not await self._recorded("answer", key) and await self._recorded("answer", in_format_1):
-            key = in_format_1
-        return await self.wait(Wait("answer", key, encoded), "waits for an answer")
+    def next_key(self, what: str) -> str:
+        """Counted within its memo or effect, as those are skipped by a replay and run side by side in any order."""
+        return self.count(f"{self._name_of_work()}\n{what}")
+
+    def count(self, what: str) -> str:
+        self._counts[name := digest(what)] += 1
+        return f"{name}:{self._counts[name]}"
+
+    @contextmanager
+    def collecting(self) -> Iterator[list[str | None]]:
+        """Yields the keys of the memos that the block uses, and None for each effect."""
+        used, outside = list[str | None](), _collectors.get()
+        _collectors.set((*outside, used))
+        try:
+            yield used
+        finally:
+            _collectors.set(outside)  # A plain handler's block ends in another context, where a reset would fail.
+
+    def note_use(self, memo: str | None) -> None:
+        for used in _collectors.get():
+            used.append(memo)
+
+    def is_covered(self) -> Callable[[], bool]:
+        """Gives a test of whether the running code is inside work that has ended, which a replay skips."""
+        enclosing = _enclosing.get()
+        return lambda: any(work.is_set() for work in enclosing)
 
     def name_thread(self) -> str:
         """The same in each attempt, though a replay skips the threads inside finished memos and effects."""
         self._threads[work := self._name_of_work()] += 1
-        return _digest(f"{work} {self._threads[work]}")
+        return digest(f"{work} {self._threads[work]}")
 
     async def memos(self) -> dict[str, str]:
         """In stored form and in order."""
-        return {key: value for (kind, key), value in (await self._entries()).items() if kind == "memo" and value}
+        return {
+            key: each.value for (kind, key), each in (await self._entries()).items() if kind == "memo" and each.value
+        }
 
     @asynccontextmanager
     async def memo_under_way(self, key: str) -> AsyncIterator[None]:
         await self._leave_if_due()
-        with self._working(), self._inside(key):
+        with self.working(), self._inside(key):
             yield
 
     async def once(self, key: str, fn: Callable[[str], Any], idempotent: bool) -> Any:
         if not callable(fn):
             raise InvalidValue("once needs a function that takes an idempotency key")
+        self.note_use(None)
         async with self._locks[key]:
-            while not (stored := await self._recorded("effect", key)):
+            while not ((receipt := await self.entry("effect", key)) and receipt.value):
                 await self._leave_if_due()
-                with self._working(), self._inside(f"effect {key}"):
+                with self.working(), self._inside(f"effect {key}"):
                     reads = self._unpinned()
                     start = await self._task.journals.start_effect(
                         self._by, key, idempotent, reads, self._facts.guards()
@@ -132,7 +160,7 @@ class Journal:
                         self._pinned.update(reads)
                         return await self._perform(key, fn, start.idempotency_key)
                 if start.found == "void":
-                    await self._park(None, CORRECTED)
+                    await self.park(None, CORRECTED)
                 if start.found == "unknown":
                     raise EffectUnknown(
                         f"effect {key!r} of step {self._by.step!r} was begun with idempotency key "
@@ -140,16 +168,16 @@ class Journal:
                         "find out, record it with resolve, then redo the step"
                     )
                 self._values = None  # An operator has recorded the receipt since.
-        return await self._task.values.load(stored)
+        return await self._task.values.load(receipt.value)
 
     @asynccontextmanager
     async def spend(self, tokens: int) -> AsyncIterator[Spent]:
         spent, key = Spent(tokens), secrets.token_hex(6)
         outcome = await self._task.journals.reserve_tokens(self._by, key, tokens, _in_effect.get())
         if outcome == "void":
-            await self._park(None, CORRECTED)
+            await self.park(None, CORRECTED)
         if outcome == "over_limit":
-            await self._park(None, "was handed back, as its task has reached its spend limit")
+            await self.park(None, "was handed back, as its task has reached its spend limit")
         self._spending[key] = spent
         try:
             yield spent
@@ -166,17 +194,17 @@ class Journal:
 
     async def _leave_if_due(self) -> None:
         if self._parking and not _enclosing.get():
-            await self._park(*self._parking)
+            await self.park(*self._parking)
         if self._stopping and not _in_effect.get():
-            await self._park(None, self._stopping)
+            await self.park(None, self._stopping)
 
-    async def _recorded(self, kind: EntryKind, key: str) -> str | None:
-        return (await self._entries()).get((kind, key))
-
-    async def _entries(self) -> dict[tuple[str, str], str | None]:
+    async def _entries(self) -> dict[tuple[str, str], JournalEntry]:
         if self._values is None:
             entries = await self._task.journals.read(self._by.step)
-            self._values = {name: entry.value for name, entry in entries.items()}
+            # A look that found no message is binding only once something has followed it.
+            while entries and next(reversed(entries.values())).glance:
+                entries.popitem()
+            self._values = entries
         return self._values
 
     async def _perform(self, key: str, fn: Callable[[str], Any], idempotency_key: str) -> Any:
@@ -195,12 +223,8 @@ class Journal:
         await self._task.journals.finish_effect(self._by, key, stored, reads)
         self._pinned.update(reads)
         if self._values is not None:
-            self._values["effect", key] = stored
+            self._values["effect", key] = JournalEntry(0, stored)
         return decode(encoded)
-
-    def _next_key(self, question: str) -> str:
-        self._asked[digest := _digest(question)] += 1
-        return f"{digest}:{self._asked[digest]}"
 
     def _name_of_work(self) -> str:
         journal, name = _work.get()
@@ -218,7 +242,7 @@ class Journal:
         return [read for read in self._facts.reads() if read not in self._pinned]
 
     @contextmanager
-    def _working(self) -> Iterator[None]:
+    def working(self) -> Iterator[None]:
         """Marks work that has to be finished and recorded before the step parks."""
         self._under_way.add(done := asyncio.Event())
         outside = _enclosing.set((*_enclosing.get(), done))
@@ -229,7 +253,8 @@ class Journal:
             self._under_way.discard(done)
             _enclosing.reset(outside)
 
-    async def _park(self, wait: Wait | None, why: str) -> NoReturn:
+    async def park(self, wait: Wait | None, why: str) -> NoReturn:
+        """Gives the step up once the work under way has ended: to wait, or without a `wait` to run again."""
         self._parking = self._parking or (wait, why)
         for work in _enclosing.get():  # It cannot finish while it waits here.
             work.set()

@@ -45,12 +45,19 @@ Repeat = Callable[[Action], Awaitable[None]]
 
 class Memos:
     def __init__(
-        self, task: TaskStore, grant: Grant, facts: StagedFacts, journal: Journal, tape: Tape, repeat: Repeat
+        self,
+        task: TaskStore,
+        grant: Grant,
+        facts: StagedFacts,
+        journal: Journal,
+        tape: Tape,
+        repeat: Repeat,
+        flush: Callable[[], Awaitable[None]],
     ) -> None:
         self._task, self._by, self._facts = task, grant.credentials, facts
         self._has_run_before = grant.attempt > 1
         self._has_loose_notes = False
-        self._journal, self._tape, self._repeat = journal, tape, repeat
+        self._journal, self._tape, self._repeat, self._flush = journal, tape, repeat, flush
         self._stored: dict[str, Memo] | None = None  # Of earlier attempts, in order, until they are restored.
         self._restored: dict[str, Memo] = {}
         self._results: dict[str, str] = {}  # Of those that this attempt has used, in order.
@@ -72,12 +79,13 @@ class Memos:
             self._given[name] = hashlib.blake2b((json or "").encode(), digest_size=8).hexdigest()
             self._unchecked.append(name)
 
-    async def result(self, key: str, fn: Callable[[], Any], what: str) -> str:
-        """The JSON of what `fn` gives, now or in an earlier attempt."""
+    async def result(self, key: str, fn: Callable[[], Any], what: str, *, publish: bool = False) -> str:
+        """The JSON of what `fn` gives, now or in an earlier attempt. With `publish`, other steps can have it too."""
+        self._journal.note_use(key)
         async with self._locks[key]:
             await self.replay([key])
             if key not in self._results:
-                self._results[key] = await self._run(key, fn, what)
+                self._results[key] = await self._run(key, fn, what, publish)
         return self._results[key]
 
     async def replay(self, keys: Collection[str]) -> None:
@@ -93,6 +101,10 @@ class Memos:
                 updaters = {key for key, memo in memos.items() if any(each.kind == "update" for each in memo.actions)}
                 await self._drop_from(next(key for key in self._order if key in updaters))
 
+    async def are_kept(self, keys: Collection[str]) -> bool:
+        await self.replay([])
+        return all(key in self._results or self._find(key) for key in keys)
+
     async def drop_last_after(self, error: BaseException | str) -> None:
         """Unless a memo's own function failed: a retry would replay into the same error."""
         inside = isinstance(error, BaseException) and any(
@@ -101,7 +113,7 @@ class Memos:
         if not inside and any(key in self._results for key in self._order):
             await self._drop_from(self._order[-1])
 
-    async def _run(self, key: str, fn: Callable[[], Any], what: str) -> str:
+    async def _run(self, key: str, fn: Callable[[], Any], what: str, publish: bool) -> str:
         async with self._journal.memo_under_way(key):
             with self._tape.recording() as actions:
                 try:
@@ -110,11 +122,12 @@ class Memos:
                 except Exception as error:
                     self._errors.append(error)
                     raise
+            await self._flush()  # A replay will not emit it again.
             async with self._changing:
-                await self._record(key, Memo(msgspec.Raw(encoded), actions))
+                await self._record(key, Memo(msgspec.Raw(encoded), actions), publish)
         return encoded
 
-    async def _record(self, key: str, memo: Memo) -> None:
+    async def _record(self, key: str, memo: Memo, publish: bool) -> None:
         facts = self._facts
         memo.reads = [read for read in facts.read_set.all() if read not in self._on_record]
         memo.sightings = dict(pair for pair in facts.sightings() if pair not in self._on_record)
@@ -122,12 +135,16 @@ class Memos:
         memo.existing = None if "existing" in self._on_record else facts.existing
         memo.after_loose_notes = self._has_loose_notes
         reads = facts.read_set.not_pinned_by("note")
-        stored = await self._task.values.store(msgspec.json.encode(memo).decode(), self._by)
-        if not await self._task.journals.record_memo(self._by, key, stored, reads):
+        stored = await self._store(memo)
+        shared = await self._store(Memo(memo.result, reads=facts.read_set.all())) if publish else None
+        if not await self._task.journals.record_memo(self._by, key, stored, reads, shared):
             self._journal.begin_no_more_work(CORRECTED)
         facts.read_set.pin("note", reads)
         self._order.append(key)
         self._put_on_record(memo)
+
+    async def _store(self, memo: Memo) -> str:
+        return await self._task.values.store(msgspec.json.encode(memo).decode(), self._by)
 
     def _put_on_record(self, memo: Memo) -> None:
         self._on_record.update(memo.reads)
@@ -179,10 +196,12 @@ class Memos:
         return msgspec.json.decode(await self._task.values.unpack(stored), type=Memo)
 
     async def _carry(self, round: int, memos: dict[str, Memo]) -> None:
-        """Adds the memos from before a correction, up to the first that may rest on a void read or an answer."""
+        """Adds the memos from before a correction, up to the first that may rest on a void read or a wait."""
         journals, copied = self._task.journals, set[str]()
         for (kind, key), entry in (await journals.read(self._by.step, round)).items():
-            if kind == "answer":  # Its question is asked anew.
+            if kind in ("answer", "children") or (
+                kind == "message" and not entry.empty
+            ):  # These may come out otherwise.
                 break
             if kind == "memo" and entry.value:
                 memo = await self._parse(entry.value)
@@ -209,7 +228,7 @@ class Memos:
         if first not in self._order:
             return
         place = self._order.index(first)
-        await self._task.journals.drop_memos(self._by, dropped := self._order[place:])
+        await self._task.journals.drop(self._by, "memo", dropped := self._order[place:])
         del self._order[place:]
         self._on_record.clear()  # Some of it went with them.
         for key in dropped:

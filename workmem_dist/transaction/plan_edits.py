@@ -101,6 +101,8 @@ class Additions:
             spec = specs.get(target) or stored.get(target)
             if spec is None:
                 faults.append(f"before names unknown step {target!r}")
+            elif spec.ancestors:
+                faults.append(f"step {target!r} is a child, so only its spawner says what it waits for")
             elif new := _without(added, spec.parents):
                 if target in specs:
                     specs[target] = replace(spec, joined=spec.joined + new)

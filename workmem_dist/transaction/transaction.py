@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import time
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AsyncExitStack, suppress
 from functools import cached_property
@@ -29,11 +30,16 @@ from workmem_dist.store.advance import Grant
 from workmem_dist.store.schema.requests import Constraint, Outcome, Page, Redo, Report, Verdict
 from workmem_dist.store.schema.rows import NoteRow, SpecRow, Wait
 from workmem_dist.store.task_io import lost
+from workmem_dist.transaction.children import Children
 from workmem_dist.transaction.facts import StagedFacts
 from workmem_dist.transaction.journal import Journal
+from workmem_dist.transaction.live_output import LiveOutput
 from workmem_dist.transaction.memos import Memos
+from workmem_dist.transaction.permits import Permits
 from workmem_dist.transaction.plan_edits import Additions
+from workmem_dist.transaction.shared_memos import SharedMemos
 from workmem_dist.transaction.tape import Action, Tape
+from workmem_dist.transaction.waits import Waits
 
 LONGEST_ERROR = 1000
 
@@ -61,6 +67,8 @@ class Transaction:
         self._parked = parked
         self._additions: Additions | None = None
         self._redos: list[Redo] = []
+        self._output: LiveOutput | None = None
+        self._began = time.monotonic()
 
     @cached_property
     def journal(self) -> Journal:
@@ -68,7 +76,31 @@ class Transaction:
 
     @cached_property
     def memos(self) -> Memos:
-        return Memos(self.task, self.grant, self.facts, self.journal, self.tape, self._repeat)
+        return Memos(self.task, self.grant, self.facts, self.journal, self.tape, self._repeat, self._flush_output)
+
+    @cached_property
+    def waits(self) -> Waits:
+        return Waits(self.task, self.grant.credentials, self.journal)
+
+    @cached_property
+    def children(self) -> Children:
+        return Children(self.task, self.grant.step, self.spec, self.journal)
+
+    @cached_property
+    def permits(self) -> Permits:
+        return Permits(self._services, self.grant, self.spec.timeout, self.journal, self.memos)
+
+    @cached_property
+    def shared_memos(self) -> SharedMemos:
+        return SharedMemos(self.task, self.grant, self.facts, self.memos, self.permits)
+
+    @property
+    def has_permits(self) -> bool:
+        return "permits" in self.__dict__ and self.permits.has_unreturned
+
+    async def emit(self, data: Any) -> None:
+        self._output = self._output or LiveOutput(self.task, self.grant.credentials)
+        await self._output.add(data)
 
     async def load(self) -> None:
         """Fetches what was too bulky to come with the claim."""
@@ -105,6 +137,8 @@ class Transaction:
         if self.ended_by == "complete":
             return
         self.check_open()
+        if self._output:
+            await self._output.flush()
         chunks: Chunks = {}
         report = self.grant.report("complete")
         report.result = pack(encode(result, "result"), chunks)
@@ -129,19 +163,28 @@ class Transaction:
                 report.delay = max(report.delay or 0, 0 if overdue else milliseconds(after, "after"))
             except InvalidValue as fault:  # Raising here would leave the step running, with no report.
                 report.error = _describe(f"{fault}, in {report.error}")
+        if errors and all(isinstance(each, Retry) and each.free for each in errors) and report.delay is not None:
+            report.free = report.delay + milliseconds(time.monotonic() - self._began, "time")
         self.error = report.error
         if "memos" in vars(self):
             await self.memos.drop_last_after(error)
+        if "waits" in vars(self):
+            await self.waits.forget_last_timeouts()
         await self._end_with_reads(report)
 
     async def release(self) -> None:
         if self.ended_by is None:
+            await self._flush_output()
             report = self.grant.report("release")
             self._end(report, await self._send(report))
 
     @cached_property
     def _planning(self) -> asyncio.Lock:
         return asyncio.Lock()
+
+    async def _flush_output(self) -> None:
+        if self._output:
+            await self._output.flush()
 
     async def _repeat(self, action: Action) -> None:
         if action.kind == "constrain":
@@ -156,19 +199,32 @@ class Transaction:
             self.facts[action.key].repeat(action)
 
     async def _leave(self, wait: Wait | None, why: str) -> NoReturn:
-        report = self.grant.report("wait" if wait else "release")
-        with suppress(Conflict, LeaseLost):
-            if wait:
-                question = wait.question and await self.task.values.store(wait.question, self.grant.credentials)
-                report.wait = replace(wait, question=question)
-            await self._end_with_reads(report)
-        self.ended_by = self.ended_by or Verdict.lost
+        async with self._planning:  # Several waits may end the attempt at once.
+            if not self.ended_by:
+                with suppress(Conflict, LeaseLost):
+                    await self._report_leaving(wait)
+                self.ended_by = self.ended_by or Verdict.lost
         raise self._parked(f"step {self.grant.step!r} of task {self.task.id!r} {why}")
 
-    async def _end_with_reads(self, report: Report) -> None:
-        while (outcome := await self._deliver(report, Page(reads=self.facts.reads()), {})).verdict is Verdict.stale:
-            pass  # Redis has lost the pages.
-        self._end(report, outcome)
+    async def _report_leaving(self, wait: Wait | None) -> None:
+        report = self.grant.report("wait" if wait else "release")
+        if wait:
+            question = wait.question and await self.task.values.store(wait.question, self.grant.credentials)
+            report.wait = replace(wait, question=question)
+        if not (wait and "children" in vars(self) and self.children.unsent):
+            return await self._end_with_reads(report)
+        async with self._services.update_lock(self.task, ""):
+            await self._end_with_reads(report, self.children)
+
+    async def _end_with_reads(self, report: Report, children: Children | None = None) -> None:
+        await self._flush_output()
+        while True:
+            chunks: Chunks = {}
+            report.edit, changes = await children.edit(chunks) if children else (None, Page())
+            changes.reads = self.facts.reads()
+            # It is stale if the plan has changed, or if Redis has lost the pages.
+            if (outcome := await self._deliver(report, changes, chunks)).verdict is not Verdict.stale:
+                return self._end(report, outcome)
 
     async def _commit(self, report: Report, result_chunks: Chunks) -> Outcome:
         chunks, changes = dict(result_chunks), Page()

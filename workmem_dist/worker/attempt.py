@@ -79,6 +79,8 @@ class Attempt:
         finally:
             self._stop_clock()
             self._slots.vacate(self)
+            if not self._abandoned:
+                self._return_permits()
             log.debug(f"{_WHO} has ended: %s", *self._who, transaction.ended_by)
             tracing.end_attempt(span, transaction.ended_by, transaction.error)
             del self._transaction  # It refers back to this attempt; without the cycle both are freed at once.
@@ -94,6 +96,7 @@ class Attempt:
             self._slots.start(self._settle_and_send(self._transaction.journal, report))
         elif report:
             self._outbox.send(report)
+        self._return_permits()
         self.task.cancel()
 
     def lose(self) -> None:
@@ -119,6 +122,10 @@ class Attempt:
             return [asyncio.create_task(afterwards())]
         self.hand_back()
         return []
+
+    def _return_permits(self) -> None:
+        if self._transaction.has_permits:
+            self._slots.start(self._transaction.permits.return_all())
 
     async def _settle_and_send(self, journal: Journal, report: Report | None) -> None:
         """In that order, so that the next attempt meets the spend limit."""

@@ -31,6 +31,12 @@ MOST_FORGIVEN = 100  # losses after which a step recorded a memo
 MAX_ROUNDS = 5  # of one step sending others back
 LONGEST_STREAK = 100  # redos of one step since an operator last stepped in
 
+MAX_MESSAGES = 10_000  # of a task, that no step has received
+OUTPUT_ITEMS, OUTPUT_BYTES = 50_000, 32 * 2**20  # what a task keeps of its live output, at most
+RATE_WINDOW = 60_500  # A little over a minute, as a provider sees a call a moment after its permit.
+CALL_AGAIN, CALL_LAPSES = 1000, 5000  # for a parked step whose turn at a limit has come
+PERMIT_RECHECK = 600_000
+
 SILENCE, GRACE = 1500, 1500  # see lib/holders.lua
 MOST_SILENCES, SPARED_FOR = 2, 250
 CLAIMER_DELAY = 5  # how long new work is left to a worker that is on its way

@@ -1,5 +1,6 @@
 """The name of every key, index, field and channel. docs/redis-layout.md says what each holds."""
 
+import hashlib
 import secrets
 import zlib
 from enum import StrEnum, auto
@@ -20,6 +21,7 @@ class PartitionKey(StrEnum):
     leases_due = auto()
     chore_due = auto()
     expiry_due = auto()
+    limits_due = auto()
     heartbeats = auto()
     roster = auto()
     liveness = auto()
@@ -55,6 +57,7 @@ class Key(StrEnum):
     blobs = auto()
     uncompacted = auto()
     digests = auto()
+    output = auto()
     events = auto()
 
 
@@ -66,6 +69,10 @@ class Index(StrEnum):
     hit = auto()  # parent, child: it ended in a way that does
     cause = auto()  # child, parent: the failure that the child is skipped for
     added = auto()  # planner, step
+    child = auto()  # spawner, key of the spawn, step
+    message = auto()  # name, the step that it is for or nothing, place, value
+    received = auto()  # step, name, place, value
+    receiver = auto()  # name, ticket, step
     reader = auto()  # key, slot, version, what holds it (see lua/lib/reads.lua), step
     revised = auto()  # key, version, from, to, serial
     contender = auto()  # key, ticket, step
@@ -120,6 +127,7 @@ class Liveness(StrEnum):
 class Channel(StrEnum):
     holder = "to:"  # followed by its id
     ended = auto()
+    permit = auto()
 
 
 class Keys:
@@ -155,6 +163,10 @@ class Partition:
 
     def key(self, name: PartitionKey) -> str:
         return self.prefix + name
+
+    def limit(self, name: str) -> list[str]:
+        prefix = f"{self.prefix}limit:{hashlib.sha256(name.encode()).hexdigest()[:32]}:"
+        return [prefix + key for key in ("tickets", "queue", "due", "charges")]
 
 
 _TASK_KEYS = tuple(map(str, Key))

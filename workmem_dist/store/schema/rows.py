@@ -12,8 +12,8 @@ DAY = 86_400_000
 DEFAULT_SCOPE = "default"
 _STEP = Step("")
 
-WaitKind = Literal["answer", "approval"]
-EntryKind = Literal["answer", "effect", "memo", "reservation"]
+WaitKind = Literal["answer", "approval", "timer", "message", "children", "permit", "shared"]
+EntryKind = WaitKind | Literal["effect", "memo", "reservation", "cursor", "block"]
 
 
 class TaskRow(Struct, omit_defaults=True):
@@ -40,8 +40,11 @@ class TaskRow(Struct, omit_defaults=True):
     clock: int = 0
     counts: dict[str, int] = {}  # steps by status
     ready: dict[str, int] = {}  # steps on offer, by role
+    waits: dict[str, int] = {}  # waiting steps by kind, but for questions
     failures: int = 0
     notes: int = 0
+    messages: int = 0  # that no step has received
+    largest_output: int = 0
     plan_version: int = 0
     interventions: int = 0  # by an operator
     spent: int = 0
@@ -75,16 +78,47 @@ class TaskRow(Struct, omit_defaults=True):
 
 
 class Wait(Struct, omit_defaults=True):
-    """What a step waits for: the journal's entry of this `kind` and `key`. After `timeout` it gets `default`."""
+    """What a step waits for: the journal's entry of this `kind` and `key`. `name` is a message's or a limit's."""
 
     kind: WaitKind
     key: str | None = None
     question: str | None = None
     timeout: int | None = None
-    default: str | None = None
+    name: str | None = None
+    ticket: str | None = None  # its place among those that wait for a message
     # For an approval to skip the step, its `skipped_for` and its error.
     skip_for: str | None = None
     why: str | None = None
+
+
+class Ticket(Struct, omit_defaults=True):
+    """A step's request at a limit; lua/lib/limits.lua fills in the rest. `task` is a handle."""
+
+    holder: str
+    lease: int
+    task: str
+    step: str
+    attempt: int
+    cost: int
+    slots: int | None = None
+    per_minute: int | None = None
+    number: int = 0
+    status: str = ""
+    deadline: int = 0
+    wait: Wait | None = None  # if its step is parked
+    called_at: int | None = None
+    has_parked: bool = False
+
+
+class Spawned(Struct, gc=False):
+    """The spawn that a child belongs to: the entry of this key, round and number in the journal of the step `by`."""
+
+    by: str
+    key: str
+    round: int
+    number: int
+    race: bool = False
+    awaited: bool = False
 
 
 class Constrained(Struct, gc=False):
@@ -122,6 +156,7 @@ class StepRow(Struct, omit_defaults=True, gc=False):
     failures: int = 0
     lost: int = 0  # workers, since it last recorded a memo
     forgiven: int = 0  # those before that
+    free_time: int = 0  # taken by free retries since the last failure
     token: str | None = None
     holder: str | None = None
     deadline: int | None = None
@@ -144,6 +179,9 @@ class StepRow(Struct, omit_defaults=True, gc=False):
     has_withdrawn_result: bool = False  # whether the last of those is of effects that stand
     planner: bool = False
     dropped: str | None = None  # why, if its planner no longer adds it
+    spawned: Spawned | None = None
+    stopped: str | None = None  # why, if it is a child that was cancelled
+    has_children: bool = False
     sent_back: bool = False  # whether it sent other steps back
     rounds: int = 0  # how often it has
     rounds_since: int | None = None
@@ -216,14 +254,17 @@ class SpecRow(Struct, omit_defaults=True, gc=False):
     promote: bool = False
     joined: tuple[str, ...] = ()
     added_by: str | None = None
+    # Of a child: its spawner and those above, and `after` in the ids that the spawner gave.
+    ancestors: tuple[str, ...] = ()
+    siblings: tuple[str, ...] = ()
 
     @property
     def parents(self) -> tuple[str, ...]:
         return self.after + self.joined
 
     def as_step(self, step_id: str, input: Any) -> Step:
-        fields: dict[str, Any] = msgspec.structs.asdict(self) | {"input": input, "after": self.parents}
-        del fields["joined"], fields["added_by"]
+        fields: dict[str, Any] = msgspec.structs.asdict(self) | {"input": input, "after": self.siblings or self.parents}
+        del fields["joined"], fields["added_by"], fields["ancestors"], fields["siblings"]
         return Step(step_id, **fields)
 
 
@@ -269,13 +310,28 @@ class HistoryEntry(NamedTuple):
 
 
 class JournalEntry(Struct):
-    """It has no `value` while it is open: an effect that has not ended, or a reservation."""
+    """It has no `value` while it is open: an effect or a wait that has not ended, or a reservation."""
 
     number: int
     value: str | None = None
     question: str | None = None
     idempotent: bool = False
     tokens: int = 0
+    # Of a wait.
+    deadline: int | None = None
+    empty: bool = False  # whether it ended at its deadline
+    glance: bool = False  # whether it only looked
+    place: int = 0  # of a cursor: that of the last message taken
+    # Of a spawn.
+    left: int = 0
+    first: bool = False
+    winner: str | None = None
+    floor: int = 0
+    digest: str | None = None
+    replaced: int = 0  # how often the handler gave it other steps
+    # Of a shared memo.
+    author: str | None = None
+    round: int = 0
 
 
 class NoteRow(Struct, omit_defaults=True):
@@ -289,6 +345,7 @@ class NoteRow(Struct, omit_defaults=True):
     key: str | None = None
     step: str | None = None
     shared: bool = False
+    private: bool = False  # whether other steps cannot even search for it
 
 
 class TurnRow(Struct, array_like=True):

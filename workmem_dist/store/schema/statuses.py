@@ -8,6 +8,7 @@ STEP_TRANSITIONS = {
     "succeeded": ("blocked",),
     "failed": ("blocked",),
     "skipped": ("blocked",),
+    "cancelled": ("blocked",),
 }
 
 TASK_TRANSITIONS = {

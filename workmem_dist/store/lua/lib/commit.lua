@@ -85,13 +85,14 @@ function FINISH.give_up(task, id, step, report)
   Steps.finish(task, id, step, 'failed')
 end
 
--- {error, permanent, delay, jitter}
+-- {error, permanent, delay, jitter, free}
 function FINISH.fail(task, id, step, report)
   Retries.fail_attempt(task, id, step, report)
 end
 
--- {wait}
+-- {wait, edit}. The edit starts its children.
 function FINISH.wait(task, id, step, report)
+  if report.edit then Plan.publish(task, report.edit, id) end
   Waits.park(task, id, step, report.wait)
 end
 
@@ -138,5 +139,6 @@ function Commit.settle(task, report)
   end
   local step = Steps.edit(task, report.step)
   task.served[step.role] = true
+  if step.spawned and step.spawned.race and Children.has_lost(task, report.step, step) then return {verdict = 'lost'} end
   return Commit.run(task, step, report)
 end

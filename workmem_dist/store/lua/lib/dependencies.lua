@@ -10,6 +10,10 @@ end
 local function decide(task, id, step)
   local standing = step.standing
   if standing and standing.skipped_for == 'operator' and not standing.overruled then return Reopening.restore(task, id, step) end
+  if step.stopped then
+    step.error = step.stopped
+    return Steps.finish(task, id, step, 'cancelled', false, true)
+  end
   if step.dropped and step.dropped ~= $STAYS then return Approvals.skip(task, id, step, 'replaced', step.dropped) end
   if step.when ~= 'always' and (step.when == 'failed') ~= (step.hits ~= nil) then
     local cause = failure_behind(task, id)
@@ -44,26 +48,34 @@ local function is_hit(parent, child)
   return parent.skipped_for ~= 'operator' and not (parent.status == 'failed' and parent.allow_failure)
 end
 
+local function release_one(task, parent_id, parent, id, is_spawner)
+  local child = Steps.edit(task, id)
+  local hit = not is_spawner and is_hit(parent, child)
+  local edge = parent_id .. '\t' .. id
+  Links.remove(task, $Index.pending, edge)
+  Links.add(task, hit and $Index.hit or $Index.clear, edge)
+  tally(child, 'pending', -1)
+  if hit then
+    tally(child, 'hits', 1)
+    if not child.when and parent.skipped_for ~= 'when' then Links.add(task, $Index.cause, id, parent_id) end
+  end
+  if child.basis or child.standing then Ordering.keep_behind(task, id, child, Ordering.floor_of(parent)) end
+  if child.basis and parent.changed > child.basis and not Steps.ENDED[child.status] then
+    (is_spawner and Reopening.correct or Reopening.invalidate)(task, id, child)
+  end
+  if not child.pending and child.status == 'blocked' then decide(task, id, child) end
+end
+
 -- Tells its dependants that a step has ended: {step}.
 function Dependencies.release(task, job)
   local parent = Steps.read(task, job.step)
   if task.state.cancelling or not Steps.ENDED[parent.status] then return true end
+  local spawned = parent.spawned or NONE
+  if spawned.awaited then Children.count_end(task, job.step, Steps.edit(task, job.step)) end
   local children = members(task.key.links, $Index.pending .. '\t' .. job.step, '64')
   for _, id in ipairs(children) do
     if not Jobs.may_go_on(task) then return false end
-    local child = Steps.edit(task, id)
-    local hit = is_hit(parent, child)
-    local edge = job.step .. '\t' .. id
-    Links.remove(task, $Index.pending, edge)
-    Links.add(task, hit and $Index.hit or $Index.clear, edge)
-    tally(child, 'pending', -1)
-    if hit then
-      tally(child, 'hits', 1)
-      if not child.when and parent.skipped_for ~= 'when' then Links.add(task, $Index.cause, id, job.step) end
-    end
-    if child.basis or child.standing then Ordering.keep_behind(task, id, child, Ordering.floor_of(parent)) end
-    if child.basis and parent.changed > child.basis and not Steps.ENDED[child.status] then Reopening.invalidate(task, id, child) end
-    if not child.pending and child.status == 'blocked' then decide(task, id, child) end
+    release_one(task, job.step, parent, id, id == spawned.by)
     budget = budget - 1
   end
   budget = budget - 0.25
@@ -77,6 +89,7 @@ end
 
 -- Makes a reopened step's dependants wait for it again: {step}.
 function Dependencies.block_dependants(task, job)
+  local spawner = (Steps.read(task, job.step).spawned or NONE).by
   for _, index in ipairs({$Index.clear, $Index.hit}) do
     local limit = math.max(math.ceil(budget / 2), 1)
     local children = members(task.key.links, join(index, job.step), limit)
@@ -84,12 +97,13 @@ function Dependencies.block_dependants(task, job)
       local child = Steps.edit(task, id)
       Links.remove(task, index, job.step, id)
       Links.add(task, $Index.pending, job.step, id)
-      tally(child, 'pending', 1)
+      local is_awaited = id == spawner and Children.await_again(task, Steps.edit(task, job.step))
+      if not is_awaited then tally(child, 'pending', 1) end
       if index == $Index.hit then
         tally(child, 'hits', -1)
         Links.remove(task, $Index.cause, id, job.step)
       end
-      if not task.state.cancelling then Reopening.block(task, id, child) end
+      if not (is_awaited or task.state.cancelling) then Reopening.block(task, id, child) end
     end
     budget = budget - 2 * #children - 0.5
     if #children == limit then return false end

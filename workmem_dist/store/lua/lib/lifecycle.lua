@@ -9,6 +9,7 @@ function Lifecycle.finish(task, status)
   state.ended_at, state.paused_for, state.lease_at, state.timer_at, state.trouble = now, nil, nil, nil, nil
   Lifecycle.free_chore(state)
   if state.fault then Events.emit_detailed(task, 'task.failed', state.fault) else Events.emit(task, 'task.' .. status) end
+  if state.largest_output and not state.fault then call('XADD', task.key.output, '*', 'ended', status) end  -- Wakes its readers.
   Wakeups.signal($Channel.ended, task.handle)
 end
 

@@ -58,14 +58,17 @@ function Plan.unlink_parents(task, job)
   end)
 end
 
+function Plan.drop(task, id, step, why)
+  step.dropped = why
+  Reopening.invalidate(task, id, step)
+  Approvals.skip(task, id, step, 'replaced', why)
+end
+
 -- Steps that their planner no longer adds: {step, steps}.
 function Plan.retire(task, job)
   return task.state.cancelling or Jobs.each_step(task, job, 3, function(id)
     Links.remove(task, $Index.added, job.step, id)
-    local step = Steps.edit(task, id)
-    step.dropped = "not needed: step '" .. job.step .. "' no longer adds it"
-    Reopening.invalidate(task, id, step)
-    Approvals.skip(task, id, step, 'replaced', step.dropped)
+    Plan.drop(task, id, Steps.edit(task, id), "not needed: step '" .. job.step .. "' no longer adds it")
   end)
 end
 

@@ -11,7 +11,7 @@ function Reopening.block(task, id, step)
   if step.status == 'blocked' or step.status == 'running' then return end
   if Steps.ENDED[step.status] then
     Lifecycle.reopen(task)
-    if step.status == 'failed' and not step.allow_failure then task.state.failures = task.state.failures - 1 end
+    if Steps.fails_task(step) then task.state.failures = task.state.failures - 1 end
     task.state.has_reopened = true
     step.standing = {status = step.status, error = step.error, skipped_for = step.skipped_for, had_notes = Notes.exist(task, id, step)}
     step.dirty, step.sent_back, step.skipped_for = step.sent_back, nil, nil
@@ -53,13 +53,14 @@ end
 function Reopening.restore(task, id, step)
   if step.aside_pages then Writes.put_all_back(task, id, step) end
   step.error, step.skipped_for = step.standing.error, step.standing.skipped_for
-  Steps.finish(task, id, step, step.standing.status)
+  Steps.finish(task, id, step, step.standing.status, false, true)
 end
 
 -- Why the step cannot be sent back, if it cannot.
 function Reopening.objection(task, id)
   local step = Steps.read(task, id)
   if not step then return "task '" .. task.id .. "' has no step '" .. id .. "'" end
+  if step.stopped then return "step '" .. id .. "' cannot be redone by itself, as it was " .. step.stopped end
   if step.status == 'skipped' and step.skipped_for ~= 'operator' then
     return "step '" .. id .. "' cannot be redone, as it would be skipped again: " .. step.error
   end

@@ -53,7 +53,7 @@ function Steps.dequeue(task, id, step)
   elseif step.status == 'ready' then
     Steps.take_off_offer(task, id, step)
   end
-  step.wait = nil
+  if step.wait then Waits.leave(task, id, step) end
   if step.contested then Contention.leave(task, id, step) end
 end
 
@@ -63,25 +63,31 @@ function Steps.revoke(task, id, step)
   Steps.dequeue(task, id, step)
 end
 
+-- A child's failure is its spawner's to handle.
+function Steps.fails_task(step)
+  return step.status == 'failed' and not step.allow_failure and not step.spawned
+end
+
 local function is_as_it_stood(step)
   local standing = step.standing
   return standing and standing.status == step.status and standing.error == step.error and standing.skipped_for == step.skipped_for
 end
 
 -- `changed` moves only if the outcome differs, so that a redo which comes out the same spreads no further.
-function Steps.finish(task, id, step, status, has_new_result)
+function Steps.finish(task, id, step, status, has_new_result, is_restored)
   local state = task.state
+  local goes_on = status ~= 'cancelled' or not state.cancelling
   Steps.set_status(task, step, status)
   local stood_at = step.standing and math.min(step.serial or step.floor or $NEVER, step.changed)
-  if step.serial and status ~= 'succeeded' and status ~= 'cancelled' then Reopening.withdraw_work(task, id, step) end
+  if step.serial and status ~= 'succeeded' and goes_on then Reopening.withdraw_work(task, id, step) end
   Tasks.tick(task)
   local differs = has_new_result or not is_as_it_stood(step)
-  if status ~= 'cancelled' and (stood_at or step.outdated_notes) then Reopening.tell_readers(task, id, step, differs and stood_at) end
+  if goes_on and (stood_at or step.outdated_notes) then Reopening.tell_readers(task, id, step, differs and stood_at) end
   if differs then step.changed = state.clock end
   step.floor = not step.serial and (step.floor or state.clock) or nil
   if step.standing or step.cleared then step.cleared, step.moved, step.aside_pages = nil, nil, nil end
   step.standing, step.dirty, step.redoing, step.resolved, step.keeps_notes, step.carry = nil, nil, nil, nil, nil, nil
-  if status == 'failed' and not step.allow_failure then state.failures = state.failures + 1 end
+  if Steps.fails_task(step) then state.failures = state.failures + 1 end
   state.uncompacted = state.uncompacted + call('ZADD', task.key.uncompacted, state.clock, id)
   state.compaction_credit = state.compaction_credit + 1 + (step.parents or 0)
   if step.error then
@@ -89,13 +95,18 @@ function Steps.finish(task, id, step, status, has_new_result)
   else
     Events.emit(task, 'step.' .. status, 'step', id)
   end
-  if status ~= 'cancelled' then Jobs.add(task, {kind = 'release', step = id}) end
+  if not goes_on then return end
+  if step.spawned and step.spawned.awaited then Children.count_end(task, id, step) end
+  if step.has_children and not is_restored then
+    Jobs.add(task, {kind = 'settle_children', step = id, round = status ~= 'skipped' and (step.round or 0) or nil})
+  end
+  Jobs.add(task, {kind = 'release', step = id})
 end
 
 -- A redo begins a new round: with all its retries, and asking its questions anew.
 function Steps.make_ready(task, id, step)
   if step.standing and not step.redoing then
-    step.redoing, step.failures, step.lost = true, nil, nil
+    step.redoing, step.failures, step.lost, step.free_time = true, nil, nil, nil
     if step.standing.status ~= 'failed' then step.error = nil end
     tally(step, 'round', 1)
   end

@@ -14,7 +14,7 @@ function Timers.fire(task)
   for _, id in ipairs(Deadlines.passed(task.key.timers, math.ceil(budget))) do
     local step = Steps.edit(task, id)
     if step.status == 'waiting' then
-      Waits.deliver(task, id, step, step.wait.default)
+      Waits.deliver(task, id, step)
     else
       Steps.dequeue(task, id, step)
       Steps.offer(task, id, step)

@@ -1,9 +1,8 @@
 #!lua
--- Takes the memos in `dropped` out of the journal, and puts in the one with `key`, if given.
--- args: tasks, step, token, dropped, key, value, reads. Returns: {overtaken}
+-- Puts a memo in the step's journal, and with `shared` that form of it in the task's, which has no step and no era.
+-- args: tasks, step, token, key, value, reads, shared. Returns: {overtaken}
 return Calls.write(function(task, step)
-  for _, key in ipairs(args.dropped or NONE) do Journal.remove(task, args.step, Journal.name(step, 'memo', key)) end
-  if not args.key then return end
+  if args.shared then Journal.put(task, '', args.key, {number = 0, value = args.shared, author = args.step, round = step.round}) end
   -- Like a note, it lasts until a correction of something that it rests on.
   Reads.pin(task, args.step, step, args.reads, 'note')
   local name = Journal.name(step, 'memo', args.key)

@@ -1,0 +1,141 @@
+"""Limits hold over the whole namespace, first come, first served."""
+
+import asyncio
+import gc
+from contextlib import AsyncExitStack
+
+import pytest
+from driving import claimed, crew_of, run, statuses
+from support import running, until
+
+from workmem_dist import Coordinator, InvalidValue, LeaseLost, Retry, Step
+from workmem_dist.transaction import permits
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    monkeypatch.setattr(permits, "SHORT_WAIT", 0.02)
+
+
+async def holds(claim, **terms):
+    block = AsyncExitStack()
+    await block.enter_async_context(claim.limit("api", **terms))
+    return block
+
+
+async def parks(claim, **terms):
+    with pytest.raises(LeaseLost, match="waits for its turn"):
+        await holds(claim, **terms)
+
+
+@pytest.mark.parametrize("short_wait", [0, 30])
+async def test_no_more_than_the_slots_are_ever_inside(memory, monkeypatch, short_wait):
+    monkeypatch.setattr(permits, "SHORT_WAIT", short_wait or 0.001)
+    inside, counts = set(), []
+
+    async def agent(claim):
+        async with claim.limit("api", slots=3):
+            inside.add(claim)
+            await claim.note("working")
+            counts.append(len(inside))
+            inside.remove(claim)
+
+    _, outcome = await run(memory, agent, [Step(str(n)) for n in range(30)])
+    assert (outcome.status, len(counts)) == ("succeeded", 30) and max(counts) <= 3
+
+
+async def test_parked_steps_of_any_task_take_their_turns_in_order(memory, impatient):
+    tasks = [await memory.create_task("Goal", [Step("a", role=str(n))]) for n in range(5)]
+    first, *others = [await claimed(memory, str(n)) for n in range(5)]
+    block = await holds(first, slots=1)
+    for claim in reversed(others):
+        await parks(claim, slots=1)
+    assert (await tasks[1].snapshot()).steps["a"].reason == "waits for its turn at the limit 'api'"
+    await tasks[3].cancel()
+    for n in 4, 2, 1:
+        await block.aclose()
+        claim = await claimed(memory, [*"1234"])
+        assert (claim.task_id, await memory.claim([*"1234"])) == (tasks[n].id, None)
+        block = await holds(claim, slots=1)
+    await block.aclose()
+
+
+async def test_the_rate_counts_costs_and_a_replay_costs_nothing(memory, impatient):
+    task = await memory.create_task("Goal", [Step("a")])
+    for _ in range(3):
+        claim = await claimed(memory)
+        for n in range(3):
+            async with claim.limit("api", slots=1, per_minute=100, cost=30):
+                await claim.memo(f"call {n}", lambda: 1)
+        await claim.release()
+    other = await memory.create_task("Goal", [Step("b", role="b"), Step("c", role="b")])
+    await holds(await claimed(memory, "b"), per_minute=100, cost=10)
+    await parks(await claimed(memory, "b"), per_minute=100)
+    assert (await statuses(task), await statuses(other)) == ({"a": "ready"}, {"b": "running", "c": "waiting"})
+
+
+async def test_agents_with_many_turns_get_on_under_one_lock(memory, monkeypatch):
+    monkeypatch.setattr(permits, "SHORT_WAIT", 0.001)
+    calls = []
+
+    def agent(claim):
+        for turn in range(4):
+            with claim.limit("api", slots=1):
+                claim.memo(f"turn {turn}", lambda: calls.append(1))
+
+    _, outcome = await run(memory, agent, [Step(str(n)) for n in range(4)])
+    assert (outcome.status, len(calls)) == ("succeeded", 16)
+
+
+async def test_a_dead_holders_lock_passes_on(memory, impatient):
+    task = await memory.create_task("Goal", [Step("dies", role="dies"), Step("waits")])
+    dying = await claimed(memory, "dies", lease=0.3)
+    block = await holds(dying, slots=1)
+    await parks(await claimed(memory), slots=1)
+    del dying
+    gc.collect()  # Nobody keeps the claim, so its lease runs out.
+    async with running(Coordinator(memory).run()):
+        await until(task, "step.ready", "waits", count=2)
+    await (await holds(await claimed(memory), slots=1)).aclose()
+    await block.aclose()
+
+
+async def test_two_agents_never_pay_for_the_same_search_and_one_takes_over_after_an_error(memory, impatient):
+    searches = []
+
+    async def agent(claim):
+        async def search():
+            searches.append(topic := await claim.get("topic"))
+            await claim.note("searching")
+            if len(searches) == 1:
+                raise Retry(0)
+            return f"papers on {topic}"
+
+        return await claim.memo("search", search, shared=True)
+
+    task = await memory.create_task("Goal", [Step(str(n)) for n in range(6)], facts={"topic": "owls"})
+    async with running(crew_of(agent).work(memory)):
+        assert set((await task.wait(30)).results.values()) == {"papers on owls"}
+        await task.correct("topic", "bats")
+        assert set((await task.wait(30)).results.values()) == {"papers on bats"}
+    assert searches == ["owls", "owls", "bats"]
+
+
+async def test_a_permit_is_returned_for_a_handler_that_timed_out(memory):
+    async def agent(claim):
+        block = await holds(claim, slots=1)
+        if claim.attempt == 1:
+            await asyncio.Event().wait()
+        await block.aclose()
+
+    _, outcome = await run(memory, agent, [Step("a", timeout=1)])
+    assert outcome.status == "succeeded"
+
+
+@pytest.mark.parametrize("terms", [{}, {"slots": 0}, {"per_minute": 5, "cost": 6}, {"slots": 1, "cost": -1}])
+async def test_terms_that_could_never_be_met_are_refused(memory, terms):
+    await memory.create_task("Goal", [Step("a")])
+    with pytest.raises(InvalidValue, match=r"slots|cost"):
+        (await claimed(memory)).limit("api", **terms)

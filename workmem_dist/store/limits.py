@@ -1,0 +1,74 @@
+"""The namespace's limits; lua/lib/limits.lua describes their tickets."""
+
+import hashlib
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from workmem_dist.errors import Conflict, NotFound, TaskFailed, Unavailable
+from workmem_dist.store.advance import task_keys
+from workmem_dist.store.namespace import Namespace
+from workmem_dist.store.schema.keys import task_id_of
+from workmem_dist.store.schema.requests import Reply
+from workmem_dist.store.schema.rows import Ticket, Wait
+from workmem_dist.store.task_io import TaskIO, lost
+
+
+class _Call(Struct):
+    """A parked step whose turn has come."""
+
+    ticket: str
+    task: str
+    step: str
+    attempt: int
+    wait: Wait
+
+
+class Limit:
+    """Each call also wakes the parked steps whose turn it has brought."""
+
+    def __init__(self, namespace: Namespace, name: str) -> None:
+        self._namespace, self._name = namespace, name
+        self._partition = namespace.keys.partition_of(name)
+
+    def ticket_id(self, handle: str, step_id: str) -> str:
+        return hashlib.sha256(f"{self._name}\n{handle}\n{step_id}".encode()).hexdigest()[:20]
+
+    async def take(self, ticket: Ticket, permit: str, timeout: int, *, replay: bool, wait: Wait | None) -> Reply:
+        """If that is not `applied`, the ticket is in the queue: as that of a parked step, if a `wait` is given."""
+        args = {"id": self.ticket_id(ticket.task, ticket.step), "ticket": ticket, "permit": permit, "timeout": timeout}
+        reply = await self._change("take_permit", replay=replay, wait=wait, **args)
+        if reply.refused:
+            raise lost(task_id_of(ticket.task), ticket.step)
+        return reply
+
+    async def give_up(self, id: str, attempt: int, back_to: str | None = None) -> None:
+        """Of a permit or a ticket. A permit that was only borrowed goes `back_to` that ticket."""
+        await self._change("return_permit", id=id, attempt=attempt, ticket=back_to)
+
+    async def serve(self) -> None:
+        await self._change("serve_limit")
+
+    async def _change(self, script: str, **args: Any) -> Reply:
+        reply, calls = await self._run(script, **args)
+        with suppress(Unavailable):  # A coordinator calls them again.
+            for call in calls:
+                if not (can_come := await self._wake(call)):
+                    absent = can_come is not None
+                    calls += (await self._run("return_permit", id=call.ticket, attempt=call.attempt, absent=absent))[1]
+        return reply
+
+    async def _run(self, script: str, **args: Any) -> tuple[Reply, list[_Call]]:
+        given = {name: value for name, value in args.items() if value is not None} | {"name": self._name}
+        run = self._namespace.run if script == "serve_limit" else self._namespace.run_once
+        reply, calls = await run(script, self._partition, [], given, more_keys=self._partition.limit(self._name))
+        return msgspec.json.decode(reply, type=Reply), msgspec.json.decode(calls, type=list[_Call])
+
+    async def _wake(self, call: _Call) -> bool | None:
+        """Whether the step can come now. None if it never will."""
+        task = TaskIO(self._namespace, task_keys(self._namespace.keys.partition_of_handle(call.task), call.task))
+        with suppress(Conflict, NotFound, TaskFailed):
+            return (await task.write("wake", step=call.step, attempt=call.attempt, wait=call.wait)).applied
+        return None

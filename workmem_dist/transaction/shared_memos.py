@@ -1,0 +1,47 @@
+"""Memos that one step of a task runs for all. A lock decides which, and passes on if that one dies."""
+
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from workmem_dist.store.advance import Grant
+from workmem_dist.store.tasks import TaskStore
+from workmem_dist.transaction.facts import StagedFacts
+from workmem_dist.transaction.journal import digest
+from workmem_dist.transaction.memos import Memo, Memos
+from workmem_dist.transaction.permits import Permits, Terms
+
+
+class SharedMemos:
+    def __init__(self, task: TaskStore, grant: Grant, facts: StagedFacts, memos: Memos, permits: Permits) -> None:
+        self._task, self._grant, self._facts, self._memos, self._permits = task, grant, facts, memos, permits
+
+    async def result(self, name: str, fn: Callable[[], Any], what: str) -> str:
+        key = f"shared {name}"
+        # No name of a user's limit has a control character.
+        lock = Terms(f"\x01{digest(self._task.keys.handle + key)}", name, slots=1, kind="shared")
+        if await self._memos.are_kept([key]):
+            return await self._memos.result(key, fn, what)
+        if memo := await self._published(key):
+            if self._grant.attempt > 1:
+                await self._permits.withdraw(lock.name)
+        else:
+            async with self._permits.holding(lock):
+                if not (memo := await self._published(key)):
+                    return await self._memos.result(key, fn, what, publish=True)
+        for read in memo.reads:
+            self._facts.read_set.add(read)
+        result = msgspec.json.decode(memo.result)
+        return await self._memos.result(key, lambda: result, what)
+
+    async def _published(self, key: str) -> Memo | None:
+        """Nothing if its author is being redone, or if it rests on what has been corrected."""
+        entry = await self._task.journals.shared(key)
+        if not (entry and entry.value and entry.author):
+            return None
+        author = await self._task.steps.one(entry.author)
+        if not author or author.round != entry.round:
+            return None
+        memo = msgspec.json.decode(await self._task.values.unpack(entry.value), type=Memo)
+        return None if await self._task.journals.any_void(self._grant.step, memo.reads) else memo

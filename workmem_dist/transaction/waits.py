@@ -1,0 +1,66 @@
+"""Waiting for an answer, a time or a message."""
+
+import asyncio
+import itertools
+from typing import Any
+
+from workmem_dist.model.values import encode
+from workmem_dist.store.schema.requests import Credentials
+from workmem_dist.store.schema.rows import JournalEntry, Wait
+from workmem_dist.store.tasks import TaskStore
+from workmem_dist.transaction.journal import Journal, digest
+
+LONGEST_NAP = 100  # milliseconds that a step sleeps without giving up its worker
+
+
+class Waits:
+    def __init__(self, task: TaskStore, by: Credentials, journal: Journal) -> None:
+        self._task, self._by, self._journal = task, by, journal
+        self._came_back_empty = False
+
+    async def ask(self, question: str, key: str | None, timeout: int | None, default: Any) -> Any:
+        journal, encoded = self._journal, encode(question, "question")
+        if key is None:
+            key, in_format_1 = journal.next_key(encoded), journal.count(encoded)  # It counted over the whole handler.
+            if not await journal.entry("answer", key) and await journal.entry("answer", in_format_1):
+                key = in_format_1
+        else:
+            key = digest(key)
+        entry = await journal.entry("answer", key)
+        if entry is None:
+            await journal.park(Wait("answer", key, encoded, timeout), "waits for an answer")
+        return await self._value(entry, default)
+
+    async def sleep(self, duration: int) -> None:
+        wait = Wait("timer", self._journal.next_key("sleep"), timeout=duration)
+        while isinstance(left := await self._look(wait), int):
+            if left > LONGEST_NAP and not self._journal.is_in_effect:  # Parking would leave the effect unknown.
+                await self._journal.park(wait, "sleeps")
+            await asyncio.sleep(left / 1000)
+
+    async def receive(self, name: str, timeout: int | None, default: Any) -> Any:
+        wait = Wait("message", self._journal.next_key(f"receive {name}"), timeout=timeout, name=name)
+        if not isinstance(entry := await self._look(wait), JournalEntry):
+            await self._journal.park(wait, f"waits for the message {name!r}")
+        self._came_back_empty |= entry.empty
+        return await self._value(entry, default)
+
+    async def forget_last_timeouts(self) -> None:
+        """After an error, so that the retry waits for those messages anew."""
+        if self._came_back_empty:
+            entries = reversed((await self._task.journals.read(self._by.step)).items())
+            last = itertools.takewhile(lambda item: item[0][0] == "message" and item[1].empty, entries)
+            await self._task.journals.drop(self._by, "message", [key for (_, key), _ in last][::-1])
+
+    async def _look(self, wait: Wait) -> JournalEntry | int:
+        """The entry if the wait is over, or else the milliseconds to its deadline."""
+        assert wait.kind in ("timer", "message") and wait.key
+        with self._journal.working():  # Waits that begin side by side all get their deadlines before one parks.
+            entry = await self._journal.entry(wait.kind, wait.key)
+            if entry and entry.value:
+                return entry
+            reply = await self._task.journals.look(self._by, wait)
+        return JournalEntry(0, reply.value, empty=reply.empty) if reply.value else reply.due_in or 0
+
+    async def _value(self, entry: JournalEntry, default: Any) -> Any:
+        return default if entry.empty or not entry.value else await self._task.values.load(entry.value)
