@@ -9,6 +9,7 @@ from workmem_dist.context.memo import Memo, counted
 from workmem_dist.context.quoting import as_label
 from workmem_dist.context.selection import select
 from workmem_dist.context.tokens import Counter
+from workmem_dist.model.scoring import Census, Query, Scorer
 
 LOOKED_AT = 60  # characters of candidates for each token of room, which bounds the work
 QUERY_WEIGHT = 8.0
@@ -80,14 +81,20 @@ class Listing(NamedTuple):
         The best match stays whole if it can: the sentence with the answer often has none of the query's words.
         """
         asked = sorted(word for word, weight in focus.items() if weight >= QUERY_WEIGHT)[:32]
-        texts = [(entry.label + entry.text).lower() for entry in self.entries] if asked else []
-        matches = [0.0] * len(weights)
+        if not asked:
+            return list(weights)
+        texts = [(entry.label + entry.text).lower() for entry in self.entries]
+        matches, scores = [0.0] * len(weights), [0.0] * len(weights)
+        # The best is chosen by BM25. Else one rare word in a long entry beats the entry that is about the query.
+        strength = Scorer(Query(""), [Census(len(texts), sum(map(len, texts)), {})]).strength
         for word in asked:
             holders = [number for number, text in enumerate(texts) if word in text]
+            rarity = math.log((len(texts) + 1) / (len(holders) + 0.5))
             for number in holders:
                 matches[number] += QUERY_WEIGHT / len(holders)
+                scores[number] += rarity * strength(texts[number].count(word), len(texts[number]))
         raised = [weight + match for weight, match in zip(weights, matches, strict=True)]
-        best = max(reversed(range(len(matches))), key=matches.__getitem__, default=0)
+        best = max(reversed(range(len(scores))), key=scores.__getitem__, default=0)
         if any(matches) and self.entries[best].complete.cost <= room:
             raised[best] = math.inf
         return raised

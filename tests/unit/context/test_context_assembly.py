@@ -73,6 +73,15 @@ def test_a_query_finds_an_old_fact_and_an_old_note():
     assert "A00003" in text
 
 
+def test_an_old_note_about_the_query_beats_a_long_one_that_has_a_rare_word_of_it():
+    wanted = "Ferries to Skarn are small. A Skarn ferry takes no cars. The last one goes at dusk."
+    rival = "The pickers leave after the harvest. " + "Nobody in the valley could say. " * 19
+    others = [f"{subject} is pleasant in week {n}." for n in range(3) for subject in ("Skarn", "A ferry")]
+    rest = [f"Parcel P{n:05} reached depot D{n:04} on time." for n in range(30)]
+    notes = [Note(f"note:{n}", "tool", text, name="look") for n, text in enumerate([wanted, rival, *others, *rest])]
+    assert wanted in context(220, notes=notes, query="When does the Skarn ferry leave?").text
+
+
 def test_many_facts_do_not_crowd_out_the_users_last_turn():
     facts = [value("fact", f"key{n}", f"value number {n}") for n in range(200)]
     shown = context(400, facts=facts, notes=[Note("note:1", "user", "Cancel it")], unfetched={"facts": 1000})
