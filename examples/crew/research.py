@@ -7,7 +7,7 @@ import argparse
 import json
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +16,7 @@ from typing import Any
 from openai import AsyncOpenAI, OpenAIError
 
 from examples.crew.chat import Chat, object_of
-from examples.crew.library import Library
+from examples.crew.library import Library, Passage
 from workmem_dist import Claim, Crew, InvalidPlan, Step, WorkmemError, parse_plan, plan_schema
 
 PASSAGES_A_SEARCH = 4
@@ -48,6 +48,11 @@ class Desk:
             reply, spent.actual = await self.chat.reply(context.text, schema, most)
         return reply
 
+    async def read(self, claim: Claim, passages: Iterable[Passage], question: str) -> str:
+        for passage in passages:
+            await claim.note(passage.text, kind="tool", name="lookup", args={"source": passage.source})
+        return answer_in(await self.consult(claim, asking(question), ANSWER, ANSWER_TOKENS, question))
+
 
 async def plan(claim: Claim) -> str:
     schema = plan_schema(["researcher"])
@@ -68,10 +73,8 @@ async def research(claim: Claim) -> dict[str, str]:
     findings = _findings(await claim.inputs())
     question = filled_in(claim.step.instruction, {id: found["answer"] for id, found in findings.items()})
     # The best passage goes last, where a context keeps most. A step that was sent back looks further.
-    for passage in reversed(claim.deps.library.search(question, PASSAGES_A_SEARCH * claim.attempt)):
-        await claim.note(passage.text, kind="tool", name="lookup", args={"source": passage.source})
-    reply = await claim.deps.consult(claim, asking(question), ANSWER, ANSWER_TOKENS, question)
-    return {"question": question, "answer": answer_in(reply)}
+    passages = reversed(claim.deps.library.search(question, PASSAGES_A_SEARCH * claim.attempt))
+    return {"question": question, "answer": await claim.deps.read(claim, passages, question)}
 
 
 async def review(claim: Claim) -> list[dict[str, str]]:
