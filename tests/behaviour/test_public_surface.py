@@ -46,6 +46,7 @@ RECORDS = {
     "Event",
     "Fact",
     "Outcome",
+    "Output",
     "Page",
     "Record",
     "Snapshot",

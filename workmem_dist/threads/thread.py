@@ -170,8 +170,9 @@ class Thread:
         async with transaction.journal.spend(size) as spent:
             try:
                 response = _as_dict(await call_any(send, messages))
-            except Exception as error:
-                spent.actual = 0 if was_refused(error) else None
+            except BaseException as error:
+                # A `send` that parks, as at a limit, has yet to make its call.
+                spent.actual = 0 if transaction.ended_by == "wait" or was_refused(error) else None
                 raise
             reply = self._said(response)
             spent.actual = size + self._size(reply.messages, count) if reply.tokens is None else reply.tokens
