@@ -39,21 +39,25 @@ async def finish(memory, task, *results):
 
 async def test_nothing_of_an_erased_scope_is_left(deployment, namespace, monkeypatch):
     async with connect(deployment.url, namespace=namespace) as memory:
-        await memory.session("ZZchat").add("user", "ZZhello")
-        old = await memory.create_task("ZZ", [Step("ZZa", promote=True)], id="ZZold", scope="ZZ", session="ZZchat")
-        await finish(memory, old, "ZZresult")
+        await memory.session("ZZ~Zchat").add("user", "ZZ~Zhello")
+        old = await memory.create_task(
+            "ZZ~Z", [Step("ZZ~Za", promote=True)], id="ZZ~Zold", scope="ZZ~Z", session="ZZ~Zchat"
+        )
+        await finish(memory, old, "ZZ~Zresult")
         await old.delete()
         await memory.create_task("Other", id="kept", scope=["other", "shared"])
-        task = await memory.create_task("ZZ", [Step("ZZb"), Step("ZZc")], id="ZZlive", scope="ZZ")
+        task = await memory.create_task("ZZ~Z", [Step("ZZ~Zb"), Step("ZZ~Zc")], id="ZZ~Zlive", scope="ZZ~Z")
         claim = await memory.claim("default", wait=20)
-        await task.increment("ZZcount", 987654321)
+        await task.increment("ZZ~Zcount", 987654321)
         monkeypatch.setattr(Values, "upload", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
-            await memory.create_task("ZZ" * 20_000, id="ZZhalf", scope="ZZ")
-        assert await memory.erase(scope="ZZ") == {"tasks": 1, "sessions": 1, "records": 1}
+            await memory.create_task("ZZ~Z" * 20_000, id="ZZ~Zhalf", scope="ZZ~Z")
+        assert await memory.erase(scope="ZZ~Z") == {"tasks": 1, "sessions": 1, "records": 1}
         left = everything(deployment, namespace)
         assert (
-            claim and "kept" in left and not [word for word in ("ZZ", b"ZZ".hex() + "63", "987654321") if word in left]
+            claim
+            and "kept" in left
+            and not [word for word in ("ZZ~Z", b"ZZ~Z".hex() + "63", "987654321") if word in left]
         )
         assert await memory.erase(scope="shared") == {"tasks": 0, "sessions": 0, "records": 0}
 
@@ -83,17 +87,17 @@ async def test_a_real_gap_is_still_reported_after_an_erasure(memory):
 @pytest.mark.parametrize("calls", range(1, 16, 2))
 async def test_an_erasure_that_was_cut_short_can_be_run_again(deployment, namespace, monkeypatch, calls):
     async with connect(deployment.url, namespace=namespace) as memory:
-        await memory.session("chat", scope="ZZ").add("user", "ZZhello")
-        await memory.remember("ZZkey", "ZZvalue", scope="ZZ")
-        for id in ("ZZ1", "ZZ2"):
-            await memory.create_task("ZZ", [Step("ZZa")], id=id, scope="ZZ")
+        await memory.session("chat", scope="ZZ~Z").add("user", "ZZ~Zhello")
+        await memory.remember("ZZ~Zkey", "ZZ~Zvalue", scope="ZZ~Z")
+        for id in ("ZZ~Z1", "ZZ~Z2"):
+            await memory.create_task("ZZ~Z", [Step("ZZ~Za")], id=id, scope="ZZ~Z")
         server, left = services_of(memory).namespace.server, iter(range(calls))
         run = server.run
         with monkeypatch.context() as patch, suppress(ZeroDivisionError):
             patch.setattr(server, "run", lambda *a, **k: 1 / 0 if next(left, None) is None else run(*a, **k))
-            await memory.erase(scope="ZZ")
-        await memory.erase(scope="ZZ")
-        assert "ZZ" not in everything(deployment, namespace)
+            await memory.erase(scope="ZZ~Z")
+        await memory.erase(scope="ZZ~Z")
+        assert "ZZ~Z" not in everything(deployment, namespace)
 
 
 async def test_a_promotion_under_way_lands_nowhere(memory, monkeypatch):

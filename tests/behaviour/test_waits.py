@@ -1,4 +1,4 @@
-"""The one way to wait. No public call has a deadline yet, so these go through the claim's journal."""
+"""What holds for every wait, shown on questions."""
 
 import asyncio
 
@@ -7,13 +7,12 @@ from driving import claimed, history
 from support import running
 
 from workmem_dist import Coordinator, LeaseLost, Step
-from workmem_dist.store.schema.rows import Wait
 
 pytestmark = pytest.mark.anyio
 
 
 def wait(claim, timeout=None):
-    return claim._transaction.journal.wait(Wait("answer", "key", '"Well?"', timeout, '"default"'), "waits")
+    return claim.ask("Well?", timeout=timeout, default="default")
 
 
 async def parked(memory, timeout=None):
@@ -24,17 +23,17 @@ async def parked(memory, timeout=None):
 
 
 async def test_a_deadline_delivers_the_default(memory):
-    task = await parked(memory, 50)
+    task = await parked(memory, 0.05)
     async with running(Coordinator(memory).run()):
-        assert await wait(await claimed(memory), 50) == "default"
+        assert await wait(await claimed(memory), 0.05) == "default"
     assert sum(event.type == "step.waiting" for event in await history(task)) == 1
 
 
 async def test_a_value_before_the_deadline_is_delivered(memory):
-    task = await parked(memory, 600_000)
+    task = await parked(memory, 600)
     assert await memory.claim("default") is None
     await task.answer("a", "given")
-    assert await wait(await claimed(memory), 600_000) == "given"
+    assert await wait(await claimed(memory), 600) == "given"
 
 
 async def test_an_entry_that_is_there_before_the_step_parks_is_not_lost(memory):
