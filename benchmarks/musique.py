@@ -10,6 +10,7 @@ import re
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -26,8 +27,9 @@ from examples.crew.research import (
     Desk,
     answer_in,
     asking,
-    crew_at,
     filled_in,
+    search,
+    write,
 )
 from workmem_dist import Claim, Crew, Step
 
@@ -88,7 +90,16 @@ async def near_contexts(desk: Desk, question: Question) -> dict[str, str]:
     """Like every way of asking, it returns the model's answers by step, the final one last."""
     final = Step("write", "Answer the goal", role="writer", after=[step.id for step in question.steps])
     plan, facts = [*question.steps, final], {"question": question.text}
-    results = (await crew_at(desk).arun(question.text, plan, url="memory://", facts=facts, concurrency=1)).results
+    crew = Crew(lifespan=lambda: nullcontext(desk))
+    crew.agent("writer")(write)
+
+    @crew.agent("researcher")
+    async def research(claim: Claim) -> dict[str, str]:
+        """The example's researcher, without its shared note."""
+        asked, passages = await search(claim)
+        return {"question": asked, "answer": await desk.read(claim, passages, asked)}
+
+    results = (await crew.arun(question.text, plan, url="memory://", facts=facts, concurrency=1)).results
     return {step.id: results[step.id]["answer"] for step in question.steps} | {"write": results["write"]}
 
 

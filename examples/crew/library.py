@@ -14,7 +14,7 @@ class Passage(NamedTuple):
 
 class Library:
     def __init__(self, passages: Iterable[Passage]) -> None:
-        self._index = sqlite3.connect(":memory:")
+        self._index = sqlite3.connect(":memory:", check_same_thread=False)  # A memo runs `search` on a thread.
         self._index.execute("CREATE VIRTUAL TABLE passages USING fts5(source, text, tokenize='porter unicode61')")
         self._index.executemany("INSERT INTO passages VALUES (?, ?)", passages)
 

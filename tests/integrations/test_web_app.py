@@ -1,15 +1,19 @@
-"""The how-to's app under uvicorn, with a crew in this process."""
+"""The how-to's app under uvicorn, with a crew in this process, and the support chat in a browser."""
 
 import asyncio
 import json
 import os
+import shutil
+import signal
 import socket
 import subprocess
 import sys
+from contextlib import asynccontextmanager
 
 import httpx
 import pytest
-from support import ROOT, examples, running
+from playwright.async_api import async_playwright, expect
+from support import ROOT, examples, require, running
 
 from workmem_dist import Crew
 
@@ -58,3 +62,48 @@ async def test_a_task_is_submitted_once_and_its_progress_streams_and_resumes(cli
     ]
     assert (await client.get("/reports/ghost/progress")).status_code == 404
     assert (await client.get("/reports/r1/progress", headers={"Last-Event-ID": "x"})).status_code == 400
+
+
+@asynccontextmanager
+async def chat_server(url, namespace, port):
+    """Gives its port, and must stop cleanly on Ctrl-C."""
+    environment = os.environ | {"WORKMEM_URL": url, "WORKMEM_NAMESPACE": namespace}
+    command = [sys.executable, "-m", "examples.support", "--port", str(port), "--follow-up-after", "2"]
+    server = await asyncio.create_subprocess_exec(*command, cwd=ROOT, env=environment, stderr=subprocess.PIPE)
+    try:
+        while b"running on" not in (line := await server.stderr.readline()):
+            assert line, "the server did not start"
+        yield int(line.split(b"127.0.0.1:")[1].split()[0])
+        server.send_signal(signal.SIGINT)
+        log = (await asyncio.wait_for(server.stderr.read(), 20)).decode()
+        assert await server.wait() == 0
+        assert "ERROR" not in log and "Traceback" not in log, log
+    finally:
+        if server.returncode is None:
+            server.kill()
+            await server.wait()
+
+
+async def test_the_chat_goes_on_in_the_browser_after_a_restart_in_mid_reply(real_url, namespace):
+    program = require(shutil.which("chromium") or shutil.which("google-chrome"), "chromium on PATH")
+    complaint = "<b>Charged</b> twice, 120 EUR"
+    async with async_playwright() as playwright:
+        browser = await playwright.chromium.launch(executable_path=program, args=["--disable-background-networking"])
+        page = await browser.new_page()
+        async with chat_server(real_url, namespace, 0) as port:
+            await page.goto(f"http://127.0.0.1:{port}")
+            await page.get_by_label("Message").fill(complaint)
+            await page.get_by_role("button", name="Send").click()
+            await page.wait_for_function("document.querySelector('#chat').textContent.includes('Our rule')")
+        async with chat_server(real_url, namespace, port):
+            await page.get_by_role("button", name="Approve").click()
+            await expect(page.get_by_role("status")).to_contain_text("closed", timeout=30_000)
+        assert await page.locator("#chat p").all_text_contents() == [
+            complaint,
+            "Thank you. Give me a moment, and I will look up what we can do.",
+            "Our rule is: When charged twice or overcharged, refund the difference to the original card. "
+            "I will ask to refund 120 EUR.",
+            "For the supervisor: refund 120 EUR? (request 2)",
+            "The supervisor agreed, and 120 EUR are on their way.",
+            "Is there anything else that I can do for you?",
+        ]

@@ -1,0 +1,1 @@
+"""A support chat in the browser: `python -m examples.support`."""
