@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 import sys
+from functools import partial
 
 import httpx
 import pytest
@@ -27,24 +28,27 @@ def run(model, folder):
     return subprocess.run(command, cwd=ROOT, env=os.environ | model.environment(), capture_output=True, text=True)
 
 
-def respond(prompt):
-    """A model that plans badly once, and reads badly until the critic says so."""
+def respond(doubted, prompt):
+    """A model that plans badly once, and reads badly in one step until the critic says so."""
     step = re.search(r"# Your step: (?:lead/)?(\w+)", prompt.text)[1]
     if step == "lead":
         after = ["1" if "unknown step 'one'" in prompt.text else "one"]
         steps = [("1", "Who publishes the Tide Journal?", []), ("2", "Who founded #1?", after)]
         return json.dumps([{"id": i, "instruction": q, "role": "researcher", "after": a} for i, q, a in steps])
     if step == "review":
-        return json.dumps({"wrong": "2", "why": "Name a person"})
-    wanted = {"1": r"published by the (.*?)\.", "2": r"(?s)Name a person.*: (\w+ \w+) founded", "write": r"(Ada \w+)"}
+        return json.dumps({"wrong": doubted, "why": "Give a name"})
+    if step == doubted and "Give a name" not in prompt.text:
+        return json.dumps({"answer": "nobody"})
+    wanted = {"1": r"published by the (.*?)\.", "2": r": (\w+ \w+) founded", "write": r"(Ada \w+)"}
     return json.dumps({"answer": found[1] if (found := re.search(wanted[step], prompt.text)) else "nobody"})
 
 
-def test_the_crew_mends_its_plan_and_a_finding_and_answers(model, tmp_path):
+@pytest.mark.parametrize("doubted", ["1", "2"])
+def test_the_crew_mends_its_plan_and_a_finding_and_answers(model, tmp_path, doubted):
     (tmp_path / "more").mkdir()
     for name, text in FILES.items():
         (tmp_path / name).write_bytes(text.encode())
-    model.respond = respond
+    model.respond = partial(respond, doubted)
     done = run(model, tmp_path)
     assert done.returncode == 0, done.stderr
     assert [json.loads(line) for line in done.stdout.splitlines()] == [
