@@ -65,10 +65,12 @@ async def test_a_task_is_submitted_once_and_its_progress_streams_and_resumes(cli
 
 
 @asynccontextmanager
-async def chat_server(url, namespace, port):
+async def chat_server(url, namespace, port, seconds_a_word):
     """Gives its port, and must stop cleanly on Ctrl-C."""
     environment = os.environ | {"WORKMEM_URL": url, "WORKMEM_NAMESPACE": namespace}
-    command = [sys.executable, "-m", "examples.support", "--port", str(port), "--follow-up-after", "2"]
+    pace = f"from examples.support import model; model.SECONDS_A_WORD = {seconds_a_word}"
+    command = [sys.executable, "-c", f"{pace}; import examples.support.__main__", "--port", str(port)]
+    command += ["--follow-up-after", "0.2"]
     server = await asyncio.create_subprocess_exec(*command, cwd=ROOT, env=environment, stderr=subprocess.PIPE)
     try:
         while b"running on" not in (line := await server.stderr.readline()):
@@ -90,12 +92,12 @@ async def test_the_chat_goes_on_in_the_browser_after_a_restart_in_mid_reply(real
     async with async_playwright() as playwright:
         browser = await playwright.chromium.launch(executable_path=program, args=["--disable-background-networking"])
         page = await browser.new_page()
-        async with chat_server(real_url, namespace, 0) as port:
+        async with chat_server(real_url, namespace, 0, seconds_a_word=600) as port:
             await page.goto(f"http://127.0.0.1:{port}")
             await page.get_by_label("Message").fill(complaint)
             await page.get_by_role("button", name="Send").click()
-            await page.wait_for_function("document.querySelector('#chat').textContent.includes('Our rule')")
-        async with chat_server(real_url, namespace, port):
+            await expect(page.locator(".agent")).to_have_text("Thank", timeout=30_000)
+        async with chat_server(real_url, namespace, port, seconds_a_word=0):
             await page.get_by_role("button", name="Approve").click()
             await expect(page.get_by_role("status")).to_contain_text("closed", timeout=30_000)
         assert await page.locator("#chat p").all_text_contents() == [
