@@ -34,7 +34,7 @@ def app_for(crew: Crew, url: str) -> FastAPI:
     async def lifespan(app: FastAPI) -> AsyncIterator[dict[str, Memory]]:
         async with connect(url) as memory, asyncio.TaskGroup() as group:
             await teach_procedures(memory)
-            worker = group.create_task(crew.work(memory))
+            worker = group.create_task(crew.work(memory, grace=2))  # A reply that takes longer is written anew.
             yield {"memory": memory}
             worker.cancel()
 
