@@ -112,8 +112,8 @@ class Crew:
     ) -> None:
         """Runs steps until cancelled, or until `stop` is set, which first gives running steps `grace` seconds.
 
-        Cancelling gives that time only to effects under way. Either way no new effect begins, and unfinished steps
-        are handed back at no cost to their retries.
+        Cancelling gives that time only to effects and memos under way. Either way no new one begins, and unfinished
+        steps are handed back at no cost to their retries.
         """
         served = self.roles if roles is None else check_names(roles, "role")
         if unknown := [role for role in served if role not in self._agents]:

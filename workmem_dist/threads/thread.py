@@ -127,7 +127,7 @@ class Thread:
         calls = {f"{self._turns} call {place}": call for place, call in enumerate(self._calls)}
         self._transaction.check_open()
         await self._transaction.memos.replay([f"{self._name} {name}" for name in calls])
-        runs = [self._memo(name, partial(self._call_tool, call, tools or {})) for name, call in calls.items()]
+        runs = [partial(self._memo, name, partial(self._call_tool, call, tools or {})) for name, call in calls.items()]
         # All of them end first, so that no finished result is lost to another call's error.
         outcomes = await asyncio.gather(*map(_caught, runs))
         if errors := [outcome for outcome in outcomes if isinstance(outcome, BaseException)]:
@@ -234,9 +234,9 @@ class Thread:
         ) + images.IMAGE_TOKENS * len(found)
 
 
-async def _caught(run: Awaitable[Any]) -> Any:
+async def _caught(run: Callable[[], Awaitable[Any]]) -> Any:
     try:
-        return await run
+        return await run()
     except asyncio.CancelledError:
         raise
     except BaseException as error:

@@ -169,7 +169,7 @@ class Worker:
             await asyncio.wait(self._tasks, timeout=grace)
 
     async def _shut_down(self, grace: float) -> None:
-        """Only effects under way get the `grace`."""
+        """Only effects and memos under way get the `grace`."""
         try:
             self._stop_claiming()
             if effects := [task for attempt in list(self._running) for task in attempt.hand_back_after_effects()]:
