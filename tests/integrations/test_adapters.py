@@ -186,3 +186,32 @@ def test_an_unknown_effect_fails_the_step_whatever_the_framework_does_with_error
     model.respond = lambda prompt: "Done" if prompt.results[1:] else Call("refund", {"order": len(prompt.results)})
     with pytest.raises(TaskFailed, match="EffectUnknown"):
         approved(memory, "cut off").wait(PATIENCE)
+
+
+def test_a_tool_waits_in_every_way_and_no_turn_is_paid_for_twice(memory, model):
+    def waits_for(kind):
+        ends = ("step.failed", "step.succeeded")
+        event = next(e for e in events if e.step_id == "a" and (e.type == "step.waiting" or e.type in ends))
+        assert event.data.get("for") == kind, event
+
+    model.says(*[Call("refund", {"order": order}) for order in range(6)], "Done")
+    task = memory.create_task("Settle", [Step("a", role="parking", retries=0), Step("rival", role="by hand")])
+    events, rival = task.events(), memory.claim("by hand")
+
+    def search():
+        with rival.limit("desk", slots=1):
+            for kind in ("answer", "timer", "message"):
+                waits_for(kind)
+            task.send("paid", "120 euros")
+            waits_for("children")
+            memory.claim("by hand", wait=PATIENCE).complete("delegated")
+            waits_for("permit")
+        waits_for("shared")
+        return "found"
+
+    rival.memo("search", search, shared=True)
+    rival.complete()
+    assert task.wait(PATIENCE).results["a"] == "Done"
+    expected = ["unanswered", "slept", "120 euros", "delegated", "admitted", "found"]
+    assert all(word in result for word, result in zip(expected, model.prompts[-1].results, strict=True))
+    assert (len(model.prompts), task.snapshot().spent) == (7, 7 * TOKENS_A_CALL)

@@ -127,3 +127,36 @@ async def test_replies_are_bounded_and_errors_say_what_to_do(memory, real_url, n
             tool.name: list(tool.input_schema["properties"]) for tool in (await member.client.list_tools()).tools
         }
         assert offered == {name: re.findall(r"`(\w+)`", arguments) for name, arguments in rows}
+
+
+async def test_a_client_sends_receives_and_shares(memory, real_url, namespace):
+    task = await memory.create_task("Goal", [Step("a", role="a"), Step("b", role="b")], id="t")
+    async with mcp_member(real_url, namespace) as member:
+        (a, _), (b, _) = await member.claim("a"), await member.claim("b")
+        await member.call("note", claim=a, text="the gauge is broken", shared=True)
+        await member.call("note", claim=a, text="a private doubt")
+        context = await member.call("get_context", claim=b)
+        assert "the gauge is broken" in context and "private" not in context
+
+        assert "No message" in await member.call("receive", claim=a, name="go")
+        assert "claim has ended" in await member.call("receive", claim=a, name="go", timeout=3600)
+        assert (await task.snapshot()).steps["a"].status == "waiting"
+        await member.call("send", source=b, name="go", value={"json_text": '{"n": 1}'}, step="a")
+        a, context = await member.claim("a")
+        assert "called receive" in context
+        assert await member.call("receive", claim=a, name="go") == '{"value":{"n":1}}'
+        for sent, got in [({}, "null"), ({"value": "[1]"}, '"[1]"'), ({"value": 0}, "0")]:
+            await member.call("send", source="t", name="go", **sent)
+            assert await member.call("receive", claim=a, name="go", timeout=60) == f'{{"value":{got}}}'
+        await task.send("go", "tide " * 5000)
+        ref = re.search(r"note:\d+", await member.call("receive", claim=a, name="go"))[0]
+        assert "tide tide" in await member.call("read", source=a, ref=ref)
+
+        assert "not JSON" in await member.refused("complete_step", claim=b, result={"json_text": "{"})
+        await member.call("complete_step", claim=b, result={"json_text": '{"n": [{}]}'})
+        assert await task.result("b") == {"n": [{}]}
+        await member.call("create_task", goal="Goal", steps='[{"id": "x"}]', facts='{"n": 1}', id="u")
+        assert await memory.task("u").get("n") == 1
+        for tool in (await member.client.list_tools()).tools:
+            offered = json.dumps(tool.input_schema["properties"])
+            assert offered.count('"type": "object"') == offered.count('"additionalProperties": false'), tool.name

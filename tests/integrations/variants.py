@@ -1,7 +1,7 @@
 """Code that follows each example from the docs, for more roles.
 
-`typed` gives structured output, `acting` has a tool that asks and pays, and `other` is the framework's
-other way of running an agent.
+`typed` gives structured output, `acting` has a tool that asks and pays, `parking` one that waits in every way, and `other`
+is the framework's other way of running an agent.
 """
 
 COMMON = """
@@ -88,6 +88,31 @@ async def run_acting(claim):
             return await claim.once("refund", pay)
         except SystemError:
             return "Try again"
+
+    return await run_step(with_tool(refund), claim)
+
+@crew.agent("parking")
+async def run_parking(claim):
+    from workmem_dist import Step
+
+    async def search():
+        return await claim.receive("found")
+
+    async def refund(order: int) -> str:
+        \"""Refund an order.\"""
+        if order == 0:
+            return await claim.ask(f"Attempt {claim.attempt}?", key="sure", timeout=0.01, default="unanswered")
+        if order == 1:
+            await claim.sleep(0.3)
+            return "slept"
+        if order == 2:
+            return await claim.receive("paid")
+        if order == 3:
+            return (await claim.spawn([Step("child", role="by hand")])).results["child"]
+        if order == 4:
+            async with claim.limit("desk", slots=1):
+                return "admitted"
+        return await claim.memo("search", search, shared=True)
 
     return await run_step(with_tool(refund), claim)
 

@@ -17,6 +17,7 @@ from workmem_dist.cli import (
     plans,
     serve,
     steer,
+    talk,
     watch,
 )
 from workmem_dist.cli.terminal import describe, say, show_logs
@@ -44,6 +45,9 @@ for command in (
     control.resume,
     control.redo,
     control.skip,
+    talk.send,
+    talk.result,
+    talk.output,
     steer.answer,
     steer.correct,
     steer.resolve,

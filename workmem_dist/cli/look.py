@@ -118,7 +118,8 @@ def _show_workers(members: list[Member]) -> None:
 
 
 def event_line(event: Event) -> str:
-    details = (f"{name}={value}" for name, value in event.data.items())
+    has_no_question = event.type == "step.waiting" and event.data.get("detail") == "null"
+    details = (f"{name}={value}" for name, value in event.data.items() if not (has_no_question and name == "detail"))
     return "  ".join(filter(None, (clock(event.at), event.task_id, event.type, event.step_id, *details)))
 
 

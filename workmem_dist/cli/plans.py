@@ -10,7 +10,7 @@ from typer import Argument, Exit, Option
 from workmem_dist import Memory, Outcome, Task, TaskFailed, WorkmemError
 from workmem_dist.cli.loading import load_crew, load_plan
 from workmem_dist.cli.options import AsJson, Concurrency, Namespace, Url, with_memory
-from workmem_dist.cli.progress import show_progress
+from workmem_dist.cli.progress import reasons_of, show_progress
 from workmem_dist.cli.signals import until_signal
 from workmem_dist.cli.terminal import say, show, show_json, show_values
 
@@ -93,7 +93,7 @@ async def _wait(task: Task, timeout: float | None) -> None:
     try:
         await task.wait(timeout)
     except TimeoutError:
-        reasons = "".join(f"; {reason}" for reason in (await task.snapshot()).reasons)
+        reasons = "".join(f"; {reason}" for reason in reasons_of(await task.snapshot()))
         raise WorkmemError(f"task {task.id} has not ended after {timeout:g} s, and goes on{reasons}") from None
     finally:
         progress.cancel()

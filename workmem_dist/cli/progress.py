@@ -10,10 +10,17 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from workmem_dist import NotFound, Task, Unavailable
 from workmem_dist.cli.terminal import printable, say, tally
-from workmem_dist.model.records import ENDED
+from workmem_dist.model.records import ENDED, Snapshot
 
 REFRESH_SECONDS = 0.2
 STALL_SECONDS = 5
+WAITS_NAMED = 5
+
+
+def reasons_of(task: Snapshot) -> list[str]:
+    """The task's own, which count every wait, and those of its first few waiting steps."""
+    waits = [f"step {name} {step.reason}" for name, step in task.steps.items() if step.status == "waiting"]
+    return [*task.reasons, *waits[:WAITS_NAMED]]
 
 
 async def show_progress(task: Task) -> None:
@@ -34,7 +41,7 @@ async def show_progress(task: Task) -> None:
                 if counts != before:
                     moved_at = time.monotonic()
                 elif time.monotonic() - moved_at > STALL_SECONDS:
-                    for reason in (await task.snapshot()).reasons:
+                    for reason in reasons_of(await task.snapshot()):
                         if reason not in said:
                             said.add(reason)
                             say(f"waiting: {reason}")

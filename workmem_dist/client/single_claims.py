@@ -91,9 +91,8 @@ class SingleClaims:
                 await self._services.task_store(grant.handle).finish_jobs()
             if not (outcome := await delivery).still_held:
                 self._let_go(claimant.holder)
-                tracing.end_attempt(
-                    span, report.kind if outcome.verdict is Verdict.ok else outcome.verdict, report.error
-                )
+                ended_by = report.kind if outcome.verdict is Verdict.ok else outcome.verdict
+                tracing.end_attempt(span, ended_by, report.error, report.wait.kind if report.wait else None)
             return outcome
 
         transaction = Transaction(self._services, grant, send)

@@ -41,7 +41,7 @@ class AfterGuardsBridge(ReplayingBridge):
         Old notes are those of an attempt that is not replayed, as after a redo.
         """
         self._given = text_of(list(given))
-        is_later = await self._claim.memo(f"agent {self._run} is later", lambda: self._claim.attempt > 1)
+        is_later = await self._memo(f"agent {self._run} is later", lambda: self._claim.attempt > 1)
         opening = await self.opening()
         if is_later and (notes := NOTES_HEADING.search(opening, max(opening.find("\n# Your step"), 0))):
             self.has_notes, self.opens_with_old_notes = True, not without_old_notes

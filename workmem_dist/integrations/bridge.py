@@ -29,6 +29,9 @@ MEDIA_FIELDS = ("base64", "image_url", "file_data", "input_audio")
 # Agents often have a `search` or `read` of their own.
 TOOL_PREFIX = "memory_"
 _runs: WeakKeyDictionary[Claim, int] = WeakKeyDictionary()
+_running: "WeakKeyDictionary[Claim, list[Bridge]]" = WeakKeyDictionary()
+# The methods of a claim that may park its step.
+_CALLS, _BLOCKS = ("once", "memo", "ask", "sleep", "receive", "spawn"), ("limit", "spend")
 
 # Takes what a model call really used, or its error, or nothing if the provider did not say.
 Settle = Callable[[int | BaseException | None], Coroutine[Any, Any, None]]
@@ -64,6 +67,10 @@ class Stopped(Exception):
     """Unwinds the framework once the memory has raised. `Bridge.run` raises the cause itself."""
 
 
+class Detour(BaseException):
+    """An adapter's own way out of a part of the framework, which does not stop the agent."""
+
+
 class Bridge:
     def __init__(self, claim: Claim, budget: int, reply_tokens: int) -> None:
         if not isinstance(claim, Claim):
@@ -71,7 +78,9 @@ class Bridge:
         self.guard: str | None = None  # Names a guard of the agent's that a fresh start would go around.
         self.keeps_notes = True
         self.around_ask: Callable[[Callable[[], Awaitable[Any]]], Awaitable[Any]] = lambda ask: ask()
+        self.before_parking: Callable[[], Awaitable[None]] | None = None
         self._claim = claim
+        self._memo = partial(type(claim).memo, claim)  # Without the guard that the agent's tools get.
         self._run = _runs[claim] = _runs.get(claim, 0) + 1  # A handler may run several agents.
         self._budget = budget
         self._reply_tokens = reply_tokens
@@ -82,7 +91,8 @@ class Bridge:
 
     async def run(self, work: Coroutine[Any, Any, T]) -> T:
         """Frameworks turn errors into messages and carry on, which a lost step or a spent limit must not allow."""
-        vars(self._claim).update(once=self._guarded(self._claim.once), ask=self._guarded(self._asking()))
+        _running.setdefault(self._claim, []).append(self)
+        _guard_methods(self._claim)
         running = asyncio.create_task(work)
         either: list[asyncio.Future[Any]] = [running, self._failure]
         try:
@@ -93,8 +103,8 @@ class Bridge:
         finally:
             running.cancel()
             await asyncio.gather(running, return_exceptions=True)
-            for name in ("once", "ask"):
-                vars(self._claim).pop(name, None)
+            _running[self._claim].remove(self)
+            _guard_methods(self._claim)
         if self._failure.done():
             raise self._failure.result()
         return running.result()
@@ -191,7 +201,7 @@ class Bridge:
 
         if new := self._unnoted(history):
             with self._watched():
-                await self._claim.memo(f"agent {self._run} notes {digest([self._noted.total(), new])}", note_all)
+                await self._memo(f"agent {self._run} notes {digest([self._noted.total(), new])}", note_all)
 
     def _unnoted(self, history: Iterable[Said]) -> list[Said]:
         """The new turns, which now count as noted. They are told by content, as a framework may drop old ones."""
@@ -223,7 +233,9 @@ class Bridge:
         estimate = sum(len(text_of(part).encode(errors="replace")) for part in sent) // BYTES_A_TOKEN
         reservation = AsyncExitStack()
         with self._watched():
-            spent = await reservation.enter_async_context(self._claim.spend(estimate + self._reply_tokens))
+            spent = await reservation.enter_async_context(
+                type(self._claim).spend(self._claim, estimate + self._reply_tokens)
+            )
 
         async def settle(used: int | BaseException | None) -> None:
             if isinstance(used, BaseException):
@@ -240,21 +252,24 @@ class Bridge:
         if self._failure.done():
             raise Stopped
 
-    def _asking(self) -> Callable[[str], Awaitable[Any]]:
-        ask = self._claim.ask
+    def guarded(self, name: str, method: Callable[..., Any]) -> Callable[..., Any]:
+        """For the agent's own tools. What their functions and blocks raise is left to the framework."""
 
-        return lambda question: self.around_ask(partial(ask, question))
-
-    def _guarded(self, method: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
-        """For the agent's own tools. What an effect's function raises is left to the framework."""
+        async def watch(begin: Callable[[], Awaitable[Any]]) -> Any:
+            with self._watched(_ends_the_attempt):
+                if self.before_parking:
+                    await self.before_parking()
+                return await (self.around_ask(begin) if name == "ask" else begin())
 
         async def call(*args: Any, **options: Any) -> Any:
-            with self._watched(
-                lambda error: isinstance(error, EffectUnknown | LeaseLost) or not isinstance(error, Exception)
-            ):
-                return await method(*args, **options)
+            return await watch(partial(method, *args, **options))
 
-        return call
+        @asynccontextmanager
+        async def block(*args: Any, **options: Any) -> AsyncIterator[Any]:
+            async with AsyncExitStack() as stack:
+                yield await watch(lambda: stack.enter_async_context(method(*args, **options)))
+
+        return block if name in _BLOCKS else call
 
     @contextmanager
     def _watched(self, is_fatal: Callable[[BaseException], bool] = lambda _: True) -> Iterator[None]:
@@ -272,6 +287,18 @@ class Bridge:
     def _stop(self, cause: BaseException) -> None:
         if not self._failure.done():
             self._failure.set_result(cause)
+
+
+def _guard_methods(claim: Claim) -> None:
+    """Once for each agent that is running, as one may be inside another's tool or beside it."""
+    for name in (*_CALLS, *_BLOCKS):
+        vars(claim).pop(name, None)
+        for bridge in _running[claim]:
+            vars(claim)[name] = bridge.guarded(name, getattr(claim, name))
+
+
+def _ends_the_attempt(error: BaseException) -> bool:
+    return isinstance(error, EffectUnknown | LeaseLost) or not isinstance(error, Exception | Detour)
 
 
 @asynccontextmanager

@@ -37,7 +37,7 @@ class ReplayingBridge(Bridge):
         async def first() -> tuple[str, int]:
             return (text := await fresh()), self._contexts[text]
 
-        text, tokens = await self._claim.memo(f"agent {self._run} opening", first, type=tuple[str, int])
+        text, tokens = await self._memo(f"agent {self._run} opening", first, type=tuple[str, int])
         self._contexts[text] = tokens
         return str(text)
 
@@ -75,7 +75,7 @@ class ReplayingBridge(Bridge):
             return value
 
         with suppress(_NothingKept), self._watched(lambda error: not isinstance(error, _NothingKept)):
-            return str(await self._claim.memo(f"agent {self._run} first {name}", keep))
+            return str(await self._memo(f"agent {self._run} first {name}", keep))
         return None
 
     async def fit_once(self, history: Sequence[Said]) -> tuple[str | None, int]:
@@ -118,7 +118,7 @@ class ReplayingBridge(Bridge):
         self._calls[name] += 1
         # What the call itself raises is the framework's to handle.
         with self._watched(lambda error: error not in errors):
-            stored, changed = await self._claim.memo(f"agent {self._run} {name} {self._calls[name]}", run)
+            stored, changed = await self._memo(f"agent {self._run} {name} {self._calls[name]}", run)
         if results:
             return results[0]
         restore(changed)

@@ -2,14 +2,12 @@
 
 import asyncio
 import socket
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import msgspec
-import uvicorn
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
 from starlette.applications import Starlette
 from starlette.requests import Request
@@ -27,6 +25,7 @@ from workmem_dist.monitor.guard import Guard
 from workmem_dist.monitor.metrics import BoardGauges, EventMetrics
 from workmem_dist.monitor.replay import STEP_STATUS_AFTER, TASK_STATUS_AFTER
 from workmem_dist.runtime.concurrency import first_of
+from workmem_dist.runtime.http_server import HttpServer
 from workmem_dist.store.tasks import TaskStore
 
 STATIC = Path(__file__).with_name("static")
@@ -70,9 +69,7 @@ class Dashboard:
             Mount("/static", StaticFiles(directory=STATIC)),
         ]
         app = Guard(Starlette(routes=routes, exception_handlers={WorkmemError: _refuse}), token, read_only, page)
-        # No access log, as a URL may hold the token.
-        config = uvicorn.Config(app, lifespan="off", ws="none", access_log=False, log_config=None)
-        self._server = _Server(config)
+        self._server = HttpServer(app)
 
     async def serve(self, listener: socket.socket, stop: asyncio.Event, on_ready: Callable[[], None]) -> None:
         async def close_on_stop() -> None:
@@ -153,13 +150,6 @@ class Dashboard:
                 yield b"data: %s\n\n" % msgspec.json.encode(last)
 
         return StreamingResponse(lines(), media_type="text/event-stream", headers={"X-Accel-Buffering": "no"})
-
-
-class _Server(uvicorn.Server):
-    @contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        """Signals are the caller's to handle."""
-        yield
 
 
 def _as_json(read: Callable[[Request], Awaitable[Any]]) -> Callable[[Request], Awaitable[Response]]:

@@ -31,7 +31,15 @@ def shown(stored: str | None, ref: str) -> dict[str, str] | None:
 async def plan(store: TaskStore) -> list[dict[str, Any]]:
     """In the order in which the steps were added."""
     return [
-        {"id": step_id, "role": spec.role, "after": spec.parents, "about": one_line(spec.instruction, 120)}
+        {
+            "id": step_id,
+            "role": spec.role,
+            "after": spec.parents,
+            "spawner": spec.ancestors[-1] if spec.ancestors else None,
+            # What the graph draws it below.
+            "above": spec.parents or spec.ancestors[-1:],
+            "about": one_line(spec.instruction, 120),
+        }
         for step_id, spec in (await store.steps.specs(await store.steps.all())).items()
     ]
 

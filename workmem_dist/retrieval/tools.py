@@ -65,10 +65,15 @@ async def _get_fact(view: ToolTarget, count: Counter, key: str) -> str:
     return await _read(view, count, f"fact:{key}")
 
 
-async def _set_fact(view: ToolTarget, count: Counter, key: str, value: Any) -> str:
+def any_json(value: Any) -> Any:
+    """The value that an argument with the schema `ANY_JSON` stands for."""
     if isinstance(value, dict) and list(value) == ["json_text"] and isinstance(value["json_text"], str):
-        value = _parsed(value["json_text"], "json_text is")
-    await view.set(key, value)
+        return _parsed(value["json_text"], "json_text is")
+    return value
+
+
+async def _set_fact(view: ToolTarget, count: Counter, key: str, value: Any) -> str:
+    await view.set(key, any_json(value))
     return f"Saved as fact:{key}"
 
 
@@ -105,7 +110,7 @@ _JSON_TEXT = {
     "required": ["json_text"],
     "additionalProperties": False,
 }
-_ANY_JSON = {
+ANY_JSON = {
     "description": "Give an object or a nested list as json_text.",
     "anyOf": [*_ITEMS, _JSON_TEXT, {"type": "array", "items": {"anyOf": _ITEMS}}],
 }
@@ -129,7 +134,7 @@ _TOOLS = {
     "set_fact": _Tool(
         _set_fact,
         "Save a fact for the other steps of this task, replacing its value.",
-        {"key": _string("Its name."), "value": _ANY_JSON},
+        {"key": _string("Its name."), "value": ANY_JSON},
         {},
     ),
     "note": _Tool(

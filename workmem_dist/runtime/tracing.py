@@ -65,13 +65,14 @@ def inside(span: "Span | None") -> AbstractContextManager[Any]:
     return trace.use_span(span, record_exception=False, set_status_on_exception=False)
 
 
-def end_attempt(span: "Span | None", outcome: str | None, error: str | None) -> None:
+def end_attempt(span: "Span | None", outcome: str | None, error: str | None, waits_for: str | None) -> None:
     if span is not None:
         from opentelemetry.trace import StatusCode
 
-        span.set_attribute(
-            "workmem.outcome", "fail" if error else {"wait": "ask", None: "abandoned"}.get(outcome, str(outcome))
-        )
+        if outcome == "wait" and waits_for:
+            span.set_attribute("workmem.waits_for", waits_for)
+            outcome = "ask" if waits_for == "answer" else outcome
+        span.set_attribute("workmem.outcome", "fail" if error else outcome or "abandoned")
         if error:
             span.set_status(StatusCode.ERROR, error)
         span.end()

@@ -61,6 +61,7 @@ class Transaction:
         self.replayed_notes: set[int] = set()  # They hold even if a correction came since.
         self.ended_by: str | None = None
         self.error: str | None = None
+        self.waits_for: str | None = None
         self.tape = Tape(grant.attempt)
         self._services = services
         self._send = send
@@ -210,7 +211,7 @@ class Transaction:
         report = self.grant.report("wait" if wait else "release")
         if wait:
             question = wait.question and await self.task.values.store(wait.question, self.grant.credentials)
-            report.wait = replace(wait, question=question)
+            report.wait, self.waits_for = replace(wait, question=question), wait.kind
         if not (wait and "children" in vars(self) and self.children.unsent):
             return await self._end_with_reads(report)
         async with self._services.update_lock(self.task, ""):

@@ -82,7 +82,7 @@ class Attempt:
             if not self._abandoned:
                 self._return_permits()
             log.debug(f"{_WHO} has ended: %s", *self._who, transaction.ended_by)
-            tracing.end_attempt(span, transaction.ended_by, transaction.error)
+            tracing.end_attempt(span, transaction.ended_by, transaction.error, transaction.waits_for)
             del self._transaction  # It refers back to this attempt; without the cycle both are freed at once.
 
     def abandon(self, report: Report | None) -> None:

@@ -6,7 +6,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from support import ROOT, eventually, running, until
 
-from workmem_dist import Coordinator, Retry, Step
+from workmem_dist import Coordinator, LeaseLost, Retry, Step
 
 pytestmark = pytest.mark.anyio
 
@@ -58,6 +58,31 @@ async def test_attempts_are_counted_and_timed_from_events(serve, memory):
     times = [event.at.timestamp() for event in [e async for e in task.events()] if event.type != "step.context"][2:-1]
     (run,) = [s.value for f in await scrape(served) for s in f.samples if s.name == "workmem_step_run_seconds_sum"]
     assert run == pytest.approx(sum(times[1::2]) - sum(times[::2]), abs=0.02)
+
+
+async def test_waits_are_counted_and_timed_by_kind_and_are_no_failures(serve, memory):
+    served = await serve()
+    waits = {
+        "timer": lambda claim: claim.sleep(3600),
+        "message": lambda claim: claim.receive("paid"),
+        "question": lambda claim: claim.ask("Go on?", timeout=0.01),
+        "children": lambda claim: claim.spawn([Step("child")]),
+    }
+    task = await memory.create_task("Goal", [Step(kind, role=kind) for kind in waits])
+    for kind, wait in waits.items():
+        with pytest.raises(LeaseLost):
+            await wait(await memory.claim(kind))
+    await shows(served, {f"steps_waiting {kind}": 1 for kind in waits} | {"steps_waiting permit": 0})
+    await task.pause()
+    await task.resume()
+    await task.send("paid")
+    await task.send("unread")
+    async with running(Coordinator(memory).run()):
+        await until(task, "wait.timed_out")
+    ended = {f"step_parked_seconds_count {kind}": 1 for kind in ("message", "question")}
+    counts = {"messages_total sent": 2, "messages_total received": 1, "wait_timeouts_total question": 1}
+    rest = {"steps_waiting message": 0, "steps_waiting question": 0, "attempts_total waiting timer": 1}
+    await shows(served, ended | counts | rest | {"retries_total": 0})
 
 
 async def test_the_docs_list_every_metric(serve):

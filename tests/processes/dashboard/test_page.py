@@ -7,7 +7,7 @@ import pytest
 from playwright.async_api import expect
 from support import running, until
 
-from workmem_dist import Crew, PermanentError, Step
+from workmem_dist import Crew, LeaseLost, PermanentError, Step
 
 pytestmark = pytest.mark.anyio
 HOSTILE = '<img src=x onerror="alert(1)"><script>alert(2)</script>'
@@ -215,3 +215,38 @@ async def test_the_page_asks_for_a_token_and_follows_the_systems_theme(page, ser
     await expect(page.locator("body")).to_have_css("background-color", "rgb(14, 17, 22)")
     await press(page, "Light")
     await expect(page.locator("body")).to_have_css("background-color", "rgb(245, 246, 248)")
+
+
+async def test_children_and_waits_that_need_no_person(page, serve, memory):
+    task = await memory.create_task(
+        "Race", [Step("lead", role="lead"), Step("nap", role="nap"), Step("ask", role="ask")]
+    )
+    await open_task(page, serve, task)
+    for role, wait in {
+        "lead": lambda claim: claim.spawn([Step("fast", role="fast"), Step("slow")], until="first"),
+        "nap": lambda claim: claim.sleep(3600),
+        "ask": lambda claim: claim.ask("Go on?"),
+    }.items():
+        with pytest.raises(LeaseLost):
+            await wait(await memory.claim(role))
+    await expect(node(page, "lead/slow", "ready")).to_be_visible()
+    await expect(page.locator(".stage").nth(1).locator("b")).to_have_text(["lead/fast", "lead/slow"])
+    await expect(page.locator(".node.asking b")).to_have_text(["ask"])
+    await expect(page.locator(".notice.question")).to_have_count(1)
+    await node(page, "nap", "waiting").click()
+    panel = page.get_by_role("complementary", name="Step")
+    await expect(panel).to_contain_text(re.compile("sleeps until.*parked for a timer"))
+    await expect(panel.get_by_role("button", name="Answer…")).to_have_count(0)
+
+    await memory.claim("default")
+    await (await memory.claim("fast")).complete()
+    await task.send("hint", step="later")
+    await node(page, "lead", "ready").click()
+    await press(panel, "lead/slow")
+    await expect(panel).to_contain_text(re.compile("'lead/fast' was first.*Spawned bylead"))
+    await expect(node(page, "lead/slow", "cancelled")).to_be_visible()
+    await expect(page.locator(".head .pill")).to_have_text("running")
+    await page.screenshot(path="/tmp/faces.png")
+    await page.get_by_role("tab", name="Events").click()
+    await expect(page.get_by_role("row", name="for=timer")).not_to_contain_text("null")
+    await expect(page.get_by_role("row", name="message.sent")).to_contain_text("later")

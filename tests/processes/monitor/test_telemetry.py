@@ -27,6 +27,9 @@ crew = Crew()
 async def flaky(claim):
     if claim.attempt == 1:
         raise Retry("not yet")
+    if claim.step.input == "wait":
+        await claim.receive("paid", timeout=0.5)
+        await claim.ask("Go on?", timeout=0.01)
 
 @crew.agent("caller")
 def caller(claim):
@@ -94,6 +97,20 @@ async def test_tasks_whose_creator_does_not_trace_still_get_one_trace_each(fleet
     attempts = [span for span in await spans_of(fleet) if span["name"].startswith("workmem")]
     traces = {(span["attributes"]["workmem.task_id"], span["context"]["trace_id"]) for span in attempts}
     assert len(attempts) == 6 and len(traces) == len(dict(traces).values()) == len({id for _, id in traces}) == 2
+
+
+async def test_a_parked_attempt_names_its_wait_and_is_no_error(fleet, real_url, namespace):
+    async with connect(real_url, namespace=namespace) as memory:
+        await (await memory.create_task("Goal", [Step("a", role="flaky", input="wait")])).wait()
+    endings = [
+        (
+            span["attributes"]["workmem.outcome"],
+            span["attributes"].get("workmem.waits_for"),
+            span["status"]["status_code"],
+        )
+        for span in await spans_of(fleet)
+    ]
+    assert endings[1:] == [("wait", "message", "UNSET"), ("ask", "answer", "UNSET"), ("complete", None, "UNSET")]
 
 
 async def test_log_records_name_their_task_step_and_attempt(caplog):

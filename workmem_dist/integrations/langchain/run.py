@@ -38,7 +38,7 @@ async def run_step(
         raise InvalidValue(f"run_step needs an agent or a compiled graph, not a {type(graph).__name__}")
     if isinstance(guards, str) or not set(guards or ()) <= graph.nodes.keys():
         raise InvalidValue(f"guards must be a list of the graph's nodes ({', '.join(graph.nodes)}), not {guards!r}")
-    bridge.around_ask = _checked
+    bridge.around_ask, bridge.before_parking = _checked, _mark_tools
     own, kind = convert_to_messages((state or {}).get("messages", ())), f"{OPENING} {claim.task_id} {claim.step.id}"
     start = {**(state or {}), "messages": [*own, context_message(await bridge.opening(), kind)]}
     config = merge_configs(await _before_earlier_attempts(graph, config, kind), {"callbacks": watchers(bridge)})
@@ -53,6 +53,11 @@ async def run_step(
         raise PermanentError("the graph stopped at an interrupt, with no answer: ask people with `claim.ask`")
     structured = ended.get("structured_response")
     return str(ended["messages"][-1].text) if structured is None else structured
+
+
+async def _mark_tools() -> None:
+    if work := running.get():
+        await work.mark_tools()
 
 
 async def _checked(ask: Callable[[], Awaitable[Any]]) -> Any:

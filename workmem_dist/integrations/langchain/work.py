@@ -7,7 +7,7 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 
-from workmem_dist.integrations.bridge import digest
+from workmem_dist.integrations.bridge import Detour, digest
 from workmem_dist.integrations.langchain.history import to_send, turns_beside_context, with_context_ids
 from workmem_dist.integrations.langchain.outputs import Outputs
 from workmem_dist.integrations.replay import Codec, ReplayingBridge
@@ -15,7 +15,7 @@ from workmem_dist.integrations.replay import Codec, ReplayingBridge
 running: ContextVar["Work | None"] = ContextVar("running", default=None)
 
 
-class FreshStart(BaseException):
+class FreshStart(Detour):
     """Unwinds a node before its model is called. It is no Exception, so that no retry or fallback takes it for one."""
 
     def __init__(self, context: str) -> None:
@@ -99,7 +99,6 @@ class Work:
             self._has_another_reply |= await self.bridge.first(self._next("reply"), said) != said
 
     async def answer(self, ask: Callable[[], Awaitable[Any]]) -> Any:
-        await self.mark_tools()
         answer = await ask()
         if self._has_another_reply:
             self.bridge.refuse(

@@ -2,6 +2,7 @@
 // and edges only for the chosen step.
 
 import { STEP_STATUSES, button, counted, empty, fill, h, number, svg } from "./dom.js";
+import { isQuestion } from "./replay.js";
 
 const MOST_NAMED = 120;
 const MOST_DRAWN = 10000;
@@ -28,8 +29,8 @@ export function graphTab(page) {
     const near = neighbours(page.selected);
     const stop = nodes.has(page.selected) ? page.selected : nodes.keys().next().value;
     for (const step of drawn) {
-      const [node, { status }] = [nodes.get(step.id), page.replay.step(step.id)];
-      const marks = [step.id === page.selected && "chosen", near.has(step.id) && "near", !matches(step) && "faded"];
+      const [node, { status, awaits }] = [nodes.get(step.id), page.replay.step(step.id)];
+      const marks = [isQuestion(awaits) && "asking", step.id === page.selected && "chosen", near.has(step.id) && "near", !matches(step) && "faded"];
       const look = ["node", status, ...marks.filter(Boolean)].join(" ");
       if (node.className !== look) {
         node.className = look;
@@ -52,8 +53,8 @@ export function graphTab(page) {
   }
 
   function neighbours(id) {
-    const children = page.steps.filter((step) => step.after.includes(id)).map((step) => step.id);
-    return new Set([...(page.plan.get(id)?.after ?? []), ...children]);
+    const children = page.steps.filter((step) => step.above.includes(id)).map((step) => step.id);
+    return new Set([...(page.plan.get(id)?.above ?? []), ...children]);
   }
 
   function layOut(drawn, all) {
@@ -84,7 +85,7 @@ export function graphTab(page) {
 
   function drawEdges() {
     edgesFor = page.selected;
-    const links = (laidOut ?? []).flatMap((step) => step.after.filter((id) => nodes.has(id)).map((id) => [id, step.id]));
+    const links = (laidOut ?? []).flatMap((step) => step.above.filter((id) => nodes.has(id)).map((id) => [id, step.id]));
     const own = links.filter((link) => link.includes(page.selected));
     const named = canvas.classList.contains("named");
     const origin = canvas.getBoundingClientRect();
@@ -150,10 +151,10 @@ function curve(from, to, origin, bows) {
 // Each step goes one stage below its deepest dependency, and as near as it can to those above it.
 function inStages(steps) {
   const children = new Map(steps.map((step) => [step.id, []]));
-  const waiting = new Map(steps.map((step) => [step, step.after.filter((id) => children.get(id)?.push(step)).length]));
+  const waiting = new Map(steps.map((step) => [step, step.above.filter((id) => children.get(id)?.push(step)).length]));
   const [stages, across] = [[], new Map()];
   const pull = (step) => {
-    const places = step.after.filter((id) => across.has(id)).map((id) => across.get(id));
+    const places = step.above.filter((id) => across.has(id)).map((id) => across.get(id));
     return places.reduce((sum, place) => sum + place, 0) / places.length;
   };
   for (let stage = steps.filter((step) => !waiting.get(step)); stage.length; ) {

@@ -7,6 +7,9 @@ const TASK_STATUSES = ["running", "paused", "promoting", "succeeded", "failed", 
 
 export const linkTo = (task, step) => `#${new URLSearchParams(step ? { task, step } : { task })}`;
 
+// A wait that needs no person is no warning.
+export const toneOf = (reason) => (/^[\d,]+ steps? waits? for /.test(reason) ? "muted" : "warning");
+
 export function showOverview(view, signal) {
   let listening = new AbortController();
   const [tasks, counts, workers, events] = ["div", "span", "div", "ol"].map((tag) => h(tag));
@@ -63,7 +66,7 @@ function taskRow(task, reasons = []) {
     [
       h("a", { href: linkTo(task.id), "data-key": task.id, class: "goal" }, task.goal || task.id),
       h("div", { class: "muted mono" }, task.id),
-      reasons.map((reason) => h("div", { class: "warning" }, reason)),
+      reasons.map((reason) => h("div", { class: toneOf(reason) }, reason)),
     ],
     pill(task.status),
     [progress(task.counts), muted(`${number(total([...ENDED]))} of ${number(total(Object.keys(task.counts)))}`)],

@@ -37,8 +37,9 @@ export class Replay {
     }
     const status = settings.stepStatusAfter[event.type];
     if (!status) return;
+    const awaits = status === "waiting" ? (event.data.for ?? "answer") : null;
     if (step.status === "running") {
-      const ending = { to: Date.parse(event.at), outcome: event.type.slice("step.".length), detail: event.data.detail };
+      const ending = { to: Date.parse(event.at), outcome: event.type.slice("step.".length), detail: event.data.detail, awaits };
       Object.assign(step.attempts.at(-1), ending);
     }
     if (status === "running") {
@@ -47,9 +48,15 @@ export class Replay {
       step.attempts.push(attempt);
       this.attempts.push(attempt);
     }
-    Object.assign(step, { status, detail: event.data.detail });
+    Object.assign(step, { status, detail: event.data.detail, awaits });
   }
 }
+
+// Only these waits need a person.
+export const isQuestion = (awaits) => awaits === "answer" || awaits === "approval";
+
+const AWAITED = { answer: "an answer", approval: "approval", timer: "a timer", message: "a message", permit: "a limit", shared: "a shared memo" };
+export const outcomeOf = ({ outcome, awaits }) => (awaits ? `parked for ${AWAITED[awaits] ?? awaits}` : outcome);
 
 // The status whose colour stands for the way an attempt ended.
 export const colourOf = ({ outcome }) =>

@@ -3,7 +3,7 @@
 import { get, paced } from "./api.js";
 import { answer, redo, showText, skip } from "./dialogs.js";
 import { ENDED, bar, button, clock, counted, duration, empty, fill, h, muted, number, pill, section } from "./dom.js";
-import { colourOf } from "./replay.js";
+import { colourOf, outcomeOf } from "./replay.js";
 import { stepLink } from "./tables.js";
 
 const MOST_NAMES = 30;
@@ -30,7 +30,7 @@ export function stepPanel(page) {
     fill(element, h("div", { "data-step": id }, contents(page.plan.get(id), step)));
   }, 30);
 
-  function contents({ id, role, after }, step) {
+  function contents({ id, role, after, spawner }, step) {
     const question = page.isLive && page.present.questions.get(id);
     const noted = new Set(step.events.map((event) => event.data.ref));
     const notes = details.notes.filter((note) => page.isLive || noted.has(note.ref));
@@ -39,7 +39,7 @@ export function stepPanel(page) {
       step.attempts.length > 0 && button("Redo…", () => redo(page, id)),
       (!ENDED.has(step.status) || step.status === "failed") && button("Skip…", () => skip(page, id)),
     ];
-    const parents = after.slice(0, MOST_NAMES).map((parent) => stepLink(page, parent, "after"));
+    const children = page.steps.filter((other) => other.spawner === id).map((child) => child.id);
     return [
       h("div", { class: "title" }, h("h2", null, id), pill(step.status)),
       h("p", { class: "prose" }, muted(`${role}  `), details.instruction),
@@ -50,11 +50,17 @@ export function stepPanel(page) {
       details.earlier.length > 0 && section("Results that a redo replaced", details.earlier.map(value)),
       context && section("What its model saw", seen(step.contexts)),
       details.input && section("Input", value(details.input)),
-      after.length > 0 && section("After", h("div", { class: "names" }, parents, after.length > MOST_NAMES && muted(`and ${number(after.length - MOST_NAMES)} more`))),
+      links("After", after),
+      links("Spawned by", spawner ? [spawner] : []),
+      links("Children", children),
       step.attempts.length > 0 && section("Attempts", step.attempts.slice(-MOST_NAMES).map(attemptLine)),
       notes.length > 0 && section("Notes", details.older_notes > 0 && muted(`${counted(details.older_notes, "older note")} not shown`), notes.map(noteLine)),
     ];
   }
+
+  const links = (title, ids) =>
+    ids.length > 0 &&
+    section(title, h("div", { class: "names" }, ids.slice(0, MOST_NAMES).map((id) => stepLink(page, id, title)), ids.length > MOST_NAMES && muted(`and ${number(ids.length - MOST_NAMES)} more`)));
 
   const value = ({ text, ref }) => [h("pre", { tabindex: 0 }, text), ref && refLink(ref, "Read it all")];
 
@@ -98,7 +104,7 @@ const attemptLine = (attempt) =>
   h(
     "div",
     { class: "note" },
-    h("span", { class: `key ${colourOf(attempt)}` }, `${attempt.number}. ${attempt.outcome}`),
+    h("span", { class: `key ${colourOf(attempt)}` }, `${attempt.number}. ${outcomeOf(attempt)}`),
     muted(` ${clock(attempt.from)}`, attempt.to && `, ${duration(attempt.to - attempt.from)}`, ` on ${attempt.worker}`),
     attempt.detail && attempt.outcome !== "waiting" && h("pre", { class: "error" }, attempt.detail),
   );

@@ -81,8 +81,8 @@ export function eventsTab(page) {
     const rows = page.events.slice(first, page.replay.position).map((event, place) => [
       button(clock(event.at), () => page.goTo(first + place + 1), { class: "link", "data-key": event.id, title: "Show the task as of this event" }),
       event.type,
-      event.step_id && stepLink(page, event.step_id, event.id),
-      h("span", { class: "muted clamp" }, Object.entries(event.data).map(([name, value]) => `${name}=${value}`).join("  ")),
+      page.plan.has(event.step_id) ? stepLink(page, event.step_id, event.id) : event.step_id, // A message may come before its step.
+      h("span", { class: "muted clamp" }, Object.entries(event.data).filter(([name, value]) => !(event.type === "step.waiting" && name === "detail" && value === "null")).map(([name, value]) => `${name}=${value}`).join("  ")),
     ]);
     fill(element, table(["Time", "Event", "Step", "Fields"], rows.reverse()), first > 0 && empty("Move the slider back for earlier events."));
   }

@@ -4,7 +4,7 @@ import { follow, get, paced, settings } from "./api.js";
 import { answer, cancel, pause, resume } from "./dialogs.js";
 import { ENDED, button, clock, empty, fill, h, muted, number, pill, progress } from "./dom.js";
 import { graphTab } from "./graph.js";
-import { linkTo } from "./overview.js";
+import { linkTo, toneOf } from "./overview.js";
 import { Replay } from "./replay.js";
 import { stepPanel } from "./step.js";
 import { eventsTab, factsTab, spendTab } from "./tables.js";
@@ -128,6 +128,6 @@ function heading(page) {
       constraints.map(([text, met]) => h("span", { class: "rule clamp" }, met ? "Rule (met): " : "Rule: ", text)),
     ),
     progress(page.counts),
-    page.isLive && [unshown.map((reason) => h("p", { class: "notice warning" }, reason)), asked],
+    page.isLive && [unshown.map((reason) => h("p", { class: `notice ${toneOf(reason)}` }, reason)), asked],
   ];
 }

@@ -1,7 +1,7 @@
 // Attempts over time, by worker. Attempts that overlap get lanes of their own.
 
 import { counted, duration, empty, h, muted, number, svg } from "./dom.js";
-import { colourOf } from "./replay.js";
+import { colourOf, outcomeOf } from "./replay.js";
 
 const MOST_ATTEMPTS = 5000;
 const TICKS = 5;
@@ -34,7 +34,7 @@ export function timelineTab(page) {
         return svg(
           "svg",
           { ...box, class: look, onpointerdown: () => page.select(attempt.step) },
-          svg("title", null, `${attempt.step}, attempt ${attempt.number}: ${attempt.outcome}, ${duration(took)}`),
+          svg("title", null, `${attempt.step}, attempt ${attempt.number}: ${outcomeOf(attempt)}, ${duration(took)}`),
           svg("rect", { width: "100%", height: "100%", rx: 3 }),
           height >= 16 && took > span / 20 && svg("text", { x: 5, y: height / 2 + 3 }, attempt.step),
         );
