@@ -1,7 +1,7 @@
 """Code that follows each example from the docs, for more roles.
 
-`typed` gives structured output, `acting` has a tool that asks and pays, `parking` one that waits in every way, and `other`
-is the framework's other way of running an agent.
+`typed` gives structured output, `acting` has a tool that asks and pays, `parking` one that waits in every way,
+and `other` is the framework's other way of running an agent.
 """
 
 COMMON = """

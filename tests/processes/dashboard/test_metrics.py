@@ -65,7 +65,7 @@ async def test_waits_are_counted_and_timed_by_kind_and_are_no_failures(serve, me
     waits = {
         "timer": lambda claim: claim.sleep(3600),
         "message": lambda claim: claim.receive("paid"),
-        "question": lambda claim: claim.ask("Go on?", timeout=0.01),
+        "question": lambda claim: claim.ask("Go on?"),
         "children": lambda claim: claim.spawn([Step("child")]),
     }
     task = await memory.create_task("Goal", [Step(kind, role=kind) for kind in waits])
@@ -77,9 +77,12 @@ async def test_waits_are_counted_and_timed_by_kind_and_are_no_failures(serve, me
     await task.resume()
     await task.send("paid")
     await task.send("unread")
+    await task.answer("question", True)
+    with pytest.raises(LeaseLost):
+        await (await memory.claim("question")).ask("Sure?", timeout=0.01)
     async with running(Coordinator(memory).run()):
         await until(task, "wait.timed_out")
-    ended = {f"step_parked_seconds_count {kind}": 1 for kind in ("message", "question")}
+    ended = {"step_parked_seconds_count message": 1, "step_parked_seconds_count question": 2}
     counts = {"messages_total sent": 2, "messages_total received": 1, "wait_timeouts_total question": 1}
     rest = {"steps_waiting message": 0, "steps_waiting question": 0, "attempts_total waiting timer": 1}
     await shows(served, ended | counts | rest | {"retries_total": 0})

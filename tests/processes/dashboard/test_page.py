@@ -246,7 +246,6 @@ async def test_children_and_waits_that_need_no_person(page, serve, memory):
     await expect(panel).to_contain_text(re.compile("'lead/fast' was first.*Spawned bylead"))
     await expect(node(page, "lead/slow", "cancelled")).to_be_visible()
     await expect(page.locator(".head .pill")).to_have_text("running")
-    await page.screenshot(path="/tmp/faces.png")
     await page.get_by_role("tab", name="Events").click()
     await expect(page.get_by_role("row", name="for=timer")).not_to_contain_text("null")
     await expect(page.get_by_role("row", name="message.sent")).to_contain_text("later")
