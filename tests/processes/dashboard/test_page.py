@@ -245,6 +245,7 @@ async def test_children_and_waits_that_need_no_person(page, serve, memory):
     await press(panel, "lead/slow")
     await expect(panel).to_contain_text(re.compile("'lead/fast' was first.*Spawned bylead"))
     await expect(node(page, "lead/slow", "cancelled")).to_be_visible()
+    await expect(panel.get_by_role("button", name="Redo…")).to_have_count(0)
     await expect(page.locator(".head .pill")).to_have_text("running")
     await page.get_by_role("tab", name="Events").click()
     await expect(page.get_by_role("row", name="for=timer")).not_to_contain_text("null")

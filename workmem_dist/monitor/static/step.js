@@ -36,7 +36,7 @@ export function stepPanel(page) {
     const notes = details.notes.filter((note) => page.isLive || noted.has(note.ref));
     const actions = [
       question && button("Answer…", () => answer(page, id, page.present.questions.get(id)), { class: "primary" }),
-      step.attempts.length > 0 && button("Redo…", () => redo(page, id)),
+      step.attempts.length > 0 && !(spawner && step.status === "cancelled") && button("Redo…", () => redo(page, id)),
       (!ENDED.has(step.status) || step.status === "failed") && button("Skip…", () => skip(page, id)),
     ];
     const children = page.steps.filter((other) => other.spawner === id).map((child) => child.id);
