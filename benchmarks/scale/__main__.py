@@ -6,7 +6,7 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from benchmarks.scale import footprint, growth, ordering, traffic
+from benchmarks.scale import footprint, growth, ordering, traffic, waits
 
 
 def main() -> None:
@@ -23,10 +23,14 @@ def main() -> None:
         "hand-off": traffic.hand_off,
         "turns": ordering.turns,
     }
-    known = [*measurements, "workflows"]
+    parts = {"trees": waits.trees, "sleepers": waits.sleepers, "limits": waits.limits}  # of "waits"
+    known = [*measurements, "waits", *parts, "workflows"]
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(known))
     parser.add_argument("--workflows", type=Path, metavar="FOLDER", help="recorded workflows as WfFormat 1.5 *.json")
+    parser.add_argument("--topology", choices=["single", "cluster"], default="single", help="for waits and its parts")
     options = parser.parse_args()
+    measurements["waits"] = partial(waits.waits, options.topology)
+    measurements |= {name: partial(part, options.topology) for name, part in parts.items() if name in options.names}
     if options.workflows:
         if not (paths := sorted(options.workflows.glob("*.json"))):
             parser.error(f"there is no *.json in {options.workflows}")
