@@ -180,7 +180,10 @@ async def _lock(topology: str) -> Figures:
         await holder.kill()
         await site.has_logged("in", 2)
         took = float(logged(site.log, "in")[1][0]) - killed
-        yield f"a killed holder's lock is taken again after {took:.2f} s, with a lease of {LEASE} s", 0 < took < LEASE + 2
+        yield (
+            f"a killed holder's lock is taken again after {took:.2f} s, with a lease of {LEASE} s",
+            0 < took < LEASE + 2,
+        )
 
 
 async def trees(topology: str) -> Figures:

@@ -139,3 +139,77 @@ async def test_terms_that_could_never_be_met_are_refused(memory, terms):
     await memory.create_task("Goal", [Step("a")])
     with pytest.raises(InvalidValue, match=r"slots|cost"):
         (await claimed(memory)).limit("api", **terms)
+
+
+async def test_a_permit_that_was_never_returned_is_freed_though_its_holder_lives(memory, impatient):
+    task = await memory.create_task("Goal", [Step("a", role="a"), Step("b")])
+    leaky = await claimed(memory, "a", lease=0.3)
+    block = await holds(leaky, slots=1)
+    await task.skip("a")  # Its claim is kept, so its heartbeats go on.
+    await parks(await claimed(memory), slots=1)
+    async with running(Coordinator(memory).run()):
+        await (await holds(await claimed(memory), slots=1)).aclose()
+    await block.aclose()
+
+
+async def test_a_step_that_has_missed_two_turns_waits_in_its_worker(memory, impatient):
+    task = await memory.create_task("Goal", [Step("slow", role="slow")])
+    await memory.create_task("Goal", [Step("other")])
+    other = await claimed(memory)
+    for _ in range(2):
+        block = await holds(other, slots=1)
+        await parks(await claimed(memory, "slow"), slots=1)
+        await task.pause()
+        await block.aclose()
+        await task.resume()
+    block = await holds(other, slots=1)
+    entering = asyncio.create_task(holds(await claimed(memory, "slow"), slots=1))
+    assert not (await asyncio.wait([entering], timeout=0.1))[0]
+    await block.aclose()
+    await (await entering).aclose()
+
+
+async def test_a_step_is_woken_if_an_effect_needed_the_ticket_that_it_parked_with(memory, impatient):
+    task = await memory.create_task("Goal", [Step("a", role="a"), Step("b")])
+    block, claim = await holds(await claimed(memory), slots=1), await claimed(memory, "a")
+    begun = asyncio.Event()
+
+    async def effect(key):
+        begun.set()
+        await asyncio.sleep(0.2)  # Nothing shows from outside that the other branch has queued to park.
+        entering = asyncio.create_task(holds(claim, slots=1))
+        await asyncio.sleep(0.05)
+        await block.aclose()
+        await (await entering).aclose()
+
+    acting = asyncio.create_task(claim.once("act", effect))
+    await begun.wait()
+    ends = await asyncio.gather(holds(claim, slots=1), acting, return_exceptions=True)
+    assert isinstance(ends[0], LeaseLost) and (await statuses(task))["a"] == "ready"
+
+
+@pytest.mark.parametrize("inside", [False, True])
+async def test_agents_with_parallel_tools_get_on_under_two_locks(memory, monkeypatch, inside):
+    monkeypatch.setattr(permits, "SHORT_WAIT", 0.001)
+    calls, holders = [], {"model": 0, "tool": 0}
+
+    async def agent(claim):
+        async def pay(name):
+            holders[name] += 1
+            await claim.note("calling")
+            calls.append(holders[name])
+            holders[name] -= 1
+
+        async def call(name, key):
+            async def limited():
+                async with claim.limit(name, slots=1):
+                    await (pay(name) if inside else claim.memo(key, lambda: pay(name)))
+
+            await (claim.memo(key, limited) if inside else limited())
+
+        for turn in range(2):
+            await call("model", f"turn {turn}")
+            await asyncio.gather(*(call("tool", f"tool {turn} {n}") for n in range(2)))
+
+    _, outcome = await run(memory, agent, [Step(str(n)) for n in range(4)])
+    assert (outcome.status, calls) == ("succeeded", [1] * 24)

@@ -17,13 +17,13 @@ from workmem_dist.store.task_io import TaskIO, lost
 
 
 class _Call(Struct):
-    """A parked step whose turn has come."""
+    """A parked step whose turn has come, or without a `wait` an attempt that may be over."""
 
     ticket: str
     task: str
     step: str
     attempt: int
-    wait: Wait
+    wait: Wait | None = None
 
 
 class Limit:
@@ -55,9 +55,9 @@ class Limit:
         reply, calls = await self._run(script, **args)
         with suppress(Unavailable):  # A coordinator calls them again.
             for call in calls:
-                if not (can_come := await self._wake(call)):
-                    absent = can_come is not None
-                    calls += (await self._run("return_permit", id=call.ticket, attempt=call.attempt, absent=absent))[1]
+                if not (can_come := await self.wake(call.task, call.step, call.attempt, call.wait)):
+                    why = {"absent": can_come is not None, "unless_parked": not call.wait}
+                    calls += (await self._run("return_permit", id=call.ticket, attempt=call.attempt, **why))[1]
         return reply
 
     async def _run(self, script: str, **args: Any) -> tuple[Reply, list[_Call]]:
@@ -66,9 +66,9 @@ class Limit:
         reply, calls = await run(script, self._partition, [], given, more_keys=self._partition.limit(self._name))
         return msgspec.json.decode(reply, type=Reply), msgspec.json.decode(calls, type=list[_Call])
 
-    async def _wake(self, call: _Call) -> bool | None:
+    async def wake(self, handle: str, step_id: str, attempt: int, wait: Wait | None) -> bool | None:
         """Whether the step can come now. None if it never will."""
-        task = TaskIO(self._namespace, task_keys(self._namespace.keys.partition_of_handle(call.task), call.task))
+        task = TaskIO(self._namespace, task_keys(self._namespace.keys.partition_of_handle(handle), handle))
         with suppress(Conflict, NotFound, TaskFailed):
-            return (await task.write("wake", step=call.step, attempt=call.attempt, wait=call.wait)).applied
+            return (await task.write("wake", step=step_id, attempt=attempt, wait=wait)).applied
         return None

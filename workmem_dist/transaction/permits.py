@@ -21,6 +21,7 @@ from workmem_dist.store.advance import Grant
 from workmem_dist.store.limits import Limit
 from workmem_dist.store.schema.constants import PERMIT_RECHECK
 from workmem_dist.store.schema.rows import Ticket, Wait
+from workmem_dist.store.task_io import lost
 from workmem_dist.transaction.journal import Journal, digest
 from workmem_dist.transaction.memos import Memos
 
@@ -46,7 +47,9 @@ class Permits:
         self._queueing: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)  # A step has one ticket a limit.
         self._unreturned: dict[str, Limit] = {}  # By the id of a ticket or permit that Redis may have.
         self._held = 0
-        self._unrecorded: defaultdict[str, list[Callable[[], bool]]] = defaultdict(list)
+        self._unrecorded: list[Callable[[], bool]] = []
+        self._parked_at: set[str] = set()
+        self._is_over = False
 
     @asynccontextmanager
     async def block(self, terms: Terms) -> AsyncIterator[None]:
@@ -60,7 +63,7 @@ class Permits:
                 finished = bool(work)
             finally:
                 if not finished and not is_replay:
-                    self._unrecorded[terms.name].append(journal.is_covered())
+                    self._unrecorded.append(journal.is_covered())
         if finished and not is_replay:
             stored = await self._task.values.store(encode([*filter(None, work)]), self._grant.credentials)
             await self._task.journals.record(self._grant.credentials, "block", key, stored)
@@ -72,18 +75,18 @@ class Permits:
             return
         limit, permit = Limit(self._services.namespace, terms.name), secrets.token_hex(8)
         ticket = limit.ticket_id(self._grant.handle, self._grant.step)
+        held = 0
         try:
             await self._take(limit, terms, ticket, permit, is_replay)
-            self._held += 1
-            try:
-                yield
-            finally:
-                self._held -= 1
+            self._held += (held := 1)
+            yield
         finally:
-            if permit in self._unreturned:
-                if is_replay:
+            try:
+                if is_replay and permit in self._unreturned:
                     self._unreturned[ticket] = limit
                 await self._give_up(permit, ticket if is_replay else None)
+            finally:
+                self._held -= held  # Only now, as a borrowed permit would replace a ticket that has parked.
 
     async def withdraw(self, name: str) -> None:
         """For a step that may have been woken for a turn which it no longer needs."""
@@ -96,6 +99,7 @@ class Permits:
 
     async def return_all(self) -> None:
         """For a handler that may never leave its blocks."""
+        self._is_over = True
         for id in list(self._unreturned):
             await self._give_up(id)
 
@@ -112,18 +116,24 @@ class Permits:
         async with self._queueing[terms.name]:
             if journal.is_parking and not journal.is_in_effect and not self._held:
                 await journal.park(None, "")  # For the reason that it has already.
-            self._unreturned |= {id: limit, permit: limit}
+            if terms.name in self._parked_at:  # Its ticket is needed here, so nobody else would wake the step.
+                await limit.wake(grant.handle, grant.step, grant.attempt, wait)
             patient_until, parks = time.monotonic() + SHORT_WAIT, False
             try:
                 with self._services.permit_signals.of(id) as called:
                     while True:
+                        self._check_open()
+                        self._unreturned |= {id: limit, permit: limit}
                         reply = await limit.take(
                             ticket, permit, self._timeout, replay=is_replay, wait=wait if parks else None
                         )
+                        if self._is_over:  # What was returned meanwhile may have been granted after that.
+                            self._unreturned |= {id: limit, permit: limit}
+                            self._check_open()
                         if reply.applied or parks:
                             break
                         left = 0 if reply.crowded or journal.is_parking else patient_until - time.monotonic()
-                        if not (parks := left <= 0 and self._may_park(terms.name)):
+                        if not (parks := left <= 0 and not reply.overtaken and self._may_park()):
                             due = SHORT_WAIT if reply.due_in is None else reply.due_in / 1000
                             await wait_for(called, min(due, left if left > 0 else SHORT_WAIT))
             except BaseException:
@@ -133,15 +143,20 @@ class Permits:
             if not reply.applied or not terms.slots:
                 self._unreturned.pop(permit, None)
         if not reply.applied:
+            self._parked_at.add(terms.name)
             await journal.park(wait, f"waits for its turn at {terms.label!r}")
 
-    def _may_park(self, name: str) -> bool:
+    def _check_open(self) -> None:
+        if self._is_over:
+            raise lost(self._task.id, self._grant.step)
+
+    def _may_park(self) -> bool:
         """Parking would end an effect unrecorded, or give up another permit halfway."""
-        self._unrecorded[name] = [is_covered for is_covered in self._unrecorded[name] if not is_covered()]
-        return not (self._held or self._journal.is_in_effect or self._unrecorded[name])
+        self._unrecorded = [is_covered for is_covered in self._unrecorded if not is_covered()]
+        return not (self._held or self._journal.is_in_effect or self._unrecorded)
 
     async def _give_up(self, id: str, back_to: str | None = None) -> None:
-        """If Redis does not hear of it, the permit ends with the lease."""
+        """If Redis does not hear of it, the permit is freed within a lease of the attempt's end."""
         if limit := self._unreturned.get(id):
             with suppress(WorkmemError):
                 await limit.give_up(id, self._grant.attempt, back_to)

@@ -93,6 +93,7 @@ end
 -- {wait, edit}. The edit starts its children.
 function FINISH.wait(task, id, step, report)
   if report.edit then Plan.publish(task, report.edit, id) end
+  task.state.lease_at = Deadlines.earliest(task.key.leases)  -- So that a task which only waits costs no check.
   Waits.park(task, id, step, report.wait)
 end
 

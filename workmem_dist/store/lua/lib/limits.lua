@@ -1,5 +1,5 @@
 -- One limit: first come, first served. Its keys follow the partition's, and go when it is idle.
--- A ticket is 'queued', then 'called' (a slot and its cost are kept for it), then 'held' if it needs a slot. A parked step
+-- A ticket is 'queued', then 'called' (a slot and its cost are kept for it), then 'held' if it needs a slot. A step
 -- that does not come when called is 'absent': it holds nobody up, and keeps its number.
 local key = {tickets = KEYS[KEYS_BEFORE_TASKS + 1], queue = KEYS[KEYS_BEFORE_TASKS + 2], due = KEYS[KEYS_BEFORE_TASKS + 3],
   charges = KEYS[KEYS_BEFORE_TASKS + 4]}
@@ -37,12 +37,16 @@ function Limits.remove(id)
   return ticket
 end
 
+local function alive_until(ticket)
+  return Holders.alive_until(ticket.holder) or (Holders.recent_silence() and now + $SPARED_FOR)
+end
+
 -- It is looked at again after `delay`: by default, when its holder's lease could end.
 function Limits.put(id, ticket, status, delay)
   ticket.status = status
   count(ticket, 1)
   call('HSET', key.tickets, id, cjson.encode(ticket))
-  call('ZADD', key.due, delay and now + delay or math.min(now + ticket.lease, ticket.deadline), id)
+  call('ZADD', key.due, delay and now + delay or math.min(alive_until(ticket) or now, ticket.deadline), id)
   if status == 'queued' then call('ZADD', key.queue, ticket.number, id) end
 end
 
@@ -55,25 +59,30 @@ function Limits.set_absent(id, ticket)
   Limits.put(id, ticket, 'absent', $PERMIT_RECHECK)
 end
 
--- Whoever ran this script wakes a parked step, as that may live in another partition.
+-- Whoever ran this script wakes the step, or sees whether it still runs, as it may live in another partition.
+local function call_on_step(id, ticket)
+  Limits.calls[#Limits.calls + 1] = {ticket = id, task = ticket.task, step = ticket.step, attempt = ticket.attempt, wait = ticket.wait}
+end
+
 function Limits.call(id, ticket)
-  if not ticket.wait then
-    Limits.put(id, ticket, 'called')
-    return Wakeups.signal($Channel.permit, id)
-  end
   ticket.called_at = ticket.called_at or now
   Limits.put(id, ticket, 'called', $CALL_AGAIN)
-  Limits.calls[#Limits.calls + 1] = {ticket = id, task = ticket.task, step = ticket.step, attempt = ticket.attempt, wait = ticket.wait}
+  if ticket.wait then call_on_step(id, ticket) else Wakeups.signal($Channel.permit, id) end
+end
+
+local function is_alive(ticket)
+  return ticket.deadline > now and alive_until(ticket)
 end
 
 local function check(id)
   local ticket = Limits.remove(id)
   if not ticket then return call('ZREM', key.due, id) end
-  if not ticket.wait then
-    local alive = Holders.alive_until(ticket.holder) or (Holders.recent_silence() and now + $SPARED_FOR)
-    if alive and ticket.deadline > now then Limits.put(id, ticket, ticket.status, math.min(alive, ticket.deadline) - now) end
-  elseif ticket.status == 'called' then
+  if not (ticket.wait or is_alive(ticket)) then return end
+  if ticket.status == 'called' then
     (now < ticket.called_at + $CALL_LAPSES and Limits.call or Limits.set_absent)(id, ticket)
+  elseif not ticket.wait and ticket.status ~= 'absent' then
+    Limits.put(id, ticket, ticket.status)
+    call_on_step(id, ticket)  -- Its worker may live on, and have failed to return it.
   end
 end
 
@@ -94,6 +103,8 @@ function Limits.serve()
     if not id then return nil end
     if not ticket then
       call('ZREM', key.queue, id)
+    elseif not (ticket.wait or is_alive(ticket)) then
+      Limits.remove(id)
     elseif ticket.slots and totals.busy >= ticket.slots then
       return nil
     elseif not has_rate_for(ticket) then
@@ -118,7 +129,7 @@ function Limits.save(fits_at)
   if fits_at and fits_at < now + 1000 and totals.parked > 0 then Wakeups.request($COORDINATORS, args.name .. ':') end
 end
 
--- The frame of a script: returns its reply, and the parked steps to wake. A repeat leaves those to a coordinator.
+-- The frame of a script: returns its reply, and the steps to call on. A repeat leaves those to a coordinator.
 function Limits.frame(reply)
   return {reply, Limits.calls[1] and cjson.encode(Limits.calls) or '[]'}
 end
