@@ -344,7 +344,7 @@ async def spawns(memory, count):
 
 
 loses("advance.spawn")(lambda memory: spawns(memory, 2))
-loses("advance.paged_spawn")(lambda memory: spawns(memory, 300))
+loses("advance.paged_spawn")(lambda memory: spawns(memory, 1000))
 
 
 @loses("add_output")
