@@ -36,7 +36,7 @@ class Site(NamedTuple):
     async def has_logged(self, word: str, count: int) -> None:
         async with asyncio.timeout(PATIENCE):
             while len({words[0] for words in logged(self.log, word)}) < count:
-                await asyncio.sleep(0.25)
+                await asyncio.sleep(0.1 + count / SLEEPERS)  # Reading a long log takes CPU from the workers.
 
     async def scripts_a_second(self) -> float:
         for node in self.nodes:
@@ -118,7 +118,7 @@ async def _sleepers(topology: str, apart: bool) -> Figures:
         site.log.unlink()
         idle = await site.scripts_a_second()
         first = time.time() + 1.5 * parking + 3 * start_up + COUNTED_SECONDS + 8
-        last = first + SPREAD_SECONDS + max(parking, 2)
+        last = first + SPREAD_SECONDS + max(parking / 4, 2)
         await _start_sleepers(site, [[first + SPREAD_SECONDS * n / SLEEPERS, last] for n in range(SLEEPERS)], apart)
         while await _counts(site.memory, "waiting") < SLEEPERS and time.time() < first:
             await asyncio.sleep(0.25)

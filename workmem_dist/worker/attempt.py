@@ -150,7 +150,10 @@ class Attempt:
             log.info("%s", errors[0])
             return
         trace = None if all(isinstance(each, Retry | LeaseLost) for each in errors) else error
-        log.warning(f"{_WHO} failed", *self._who, exc_info=trace)
+        if all(isinstance(each, Retry) and each.free for each in errors):
+            log.info(f"{_WHO} will run again: %s", *self._who, errors[0])
+        else:
+            log.warning(f"{_WHO} failed", *self._who, exc_info=trace)
         with suppress(LeaseLost, NotFound, TaskFailed):
             await self._transaction.fail(error)
 
