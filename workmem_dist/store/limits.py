@@ -1,5 +1,6 @@
 """The namespace's limits; lua/lib/limits.lua describes their tickets."""
 
+import asyncio
 import hashlib
 from contextlib import suppress
 from typing import Any
@@ -53,12 +54,19 @@ class Limit:
 
     async def _change(self, script: str, **args: Any) -> Reply:
         reply, calls = await self._run(script, **args)
-        with suppress(Unavailable):  # A coordinator calls them again.
-            for call in calls:
-                if not (can_come := await self.wake(call.task, call.step, call.attempt, call.wait)):
-                    why = {"absent": can_come is not None, "unless_parked": not call.wait}
-                    calls += (await self._run("return_permit", id=call.ticket, attempt=call.attempt, **why))[1]
+        while calls:
+            further = await asyncio.gather(*map(self._call_on, calls))
+            # A caller whose cost is charged has to enter now, so it leaves further calls to a coordinator.
+            calls = [] if reply.applied else [call for each in further for call in each]
         return reply
+
+    async def _call_on(self, call: _Call) -> list[_Call]:
+        """Gives the calls that follow if the step cannot come."""
+        with suppress(Unavailable):  # A coordinator calls it again.
+            if not (can_come := await self.wake(call.task, call.step, call.attempt, call.wait)):
+                why = {"absent": can_come is not None, "unless_parked": not call.wait}
+                return (await self._run("return_permit", id=call.ticket, attempt=call.attempt, **why))[1]
+        return []
 
     async def _run(self, script: str, **args: Any) -> tuple[Reply, list[_Call]]:
         given = {name: value for name, value in args.items() if value is not None} | {"name": self._name}
