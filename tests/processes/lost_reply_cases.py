@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import Counter
+from unittest.mock import patch
 
 import pytest
 import redis
@@ -10,6 +11,7 @@ from support import running, until
 from workmem_dist import Coordinator, Crew, EffectUnknown, LeaseLost, PermanentError, Retry, Step, Unavailable
 from workmem_dist.client.memory import services_of
 from workmem_dist.store.limits import Limit
+from workmem_dist.transaction import permits
 
 CASES = {}
 
@@ -354,6 +356,17 @@ async def output_is_emitted(memory):
         await claim.emit(n)
     await claim.complete()
     assert [item.data async for item in task.output()] == [*range(200)]
+
+
+@loses("move_charge")
+async def a_slow_entry_is_charged_once(memory):
+    task, claim = await started(memory)
+    with patch.object(permits, "SLOW_ENTRY", 0):
+        for _ in range(2):
+            async with claim.limit("api", per_minute=2):
+                pass
+    await claim.complete()
+    assert await announced(task, "step.waiting", "step.succeeded") == [0, 1]
 
 
 @loses("take_permit", "return_permit", "wake", "serve_limit")

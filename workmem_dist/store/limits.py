@@ -49,6 +49,10 @@ class Limit:
         """Of a permit or a ticket. A permit that was only borrowed goes `back_to` that ticket."""
         await self._change("return_permit", id=id, attempt=attempt, ticket=back_to)
 
+    async def move_charge(self, permit: str, cost: int) -> None:
+        with suppress(Unavailable):  # The first charge stands.
+            await self._change("move_charge", permit=permit, cost=cost)
+
     async def serve(self) -> None:
         await self._change("serve_limit")
 

@@ -26,6 +26,7 @@ from workmem_dist.transaction.journal import Journal, digest
 from workmem_dist.transaction.memos import Memos
 
 SHORT_WAIT = 1.0  # seconds that a step waits without giving up its worker
+SLOW_ENTRY = 0.2  # seconds from asking to entering, past which RATE_WINDOW's margin may not be enough
 
 
 class Terms(NamedTuple):
@@ -75,9 +76,11 @@ class Permits:
             return
         limit, permit = Limit(self._services.namespace, terms.name), secrets.token_hex(8)
         ticket = limit.ticket_id(self._grant.handle, self._grant.step)
-        held = 0
+        held, moving = 0, None
         try:
-            await self._take(limit, terms, ticket, permit, is_replay)
+            asked_at = await self._take(limit, terms, ticket, permit, is_replay)
+            if terms.cost and not is_replay and time.monotonic() - asked_at > SLOW_ENTRY:
+                moving = asyncio.create_task(limit.move_charge(permit, terms.cost))
             self._held += (held := 1)
             yield
         finally:
@@ -85,6 +88,8 @@ class Permits:
                 if is_replay and permit in self._unreturned:
                     self._unreturned[ticket] = limit
                 await self._give_up(permit, ticket if is_replay else None)
+                if moving:
+                    await moving
             finally:
                 self._held -= held  # Only now, as a borrowed permit would replace a ticket that has parked.
 
@@ -107,7 +112,8 @@ class Permits:
         entry = await self._journal.entry("block", key)
         return bool(entry and entry.value and await self._memos.are_kept(await self._task.values.load(entry.value)))
 
-    async def _take(self, limit: Limit, terms: Terms, id: str, permit: str, is_replay: bool) -> None:
+    async def _take(self, limit: Limit, terms: Terms, id: str, permit: str, is_replay: bool) -> float:
+        """Gives the time of the request that was granted."""
         grant, journal = self._grant, self._journal
         who = (grant.claimant.holder, grant.claimant.lease, grant.handle, grant.step, grant.attempt)
         ticket = Ticket(*who, terms.cost, terms.slots, terms.per_minute)
@@ -124,6 +130,7 @@ class Permits:
                     while True:
                         self._check_open()
                         self._unreturned |= {id: limit, permit: limit}
+                        asked_at = time.monotonic()
                         reply = await limit.take(
                             ticket, permit, self._timeout, replay=is_replay, wait=wait if parks else None
                         )
@@ -145,6 +152,7 @@ class Permits:
         if not reply.applied:
             self._parked_at.add(terms.name)
             await journal.park(wait, f"waits for its turn at {terms.label!r}")
+        return asked_at
 
     def _check_open(self) -> None:
         if self._is_over:

@@ -50,9 +50,10 @@ function Limits.put(id, ticket, status, delay)
   if status == 'queued' then call('ZADD', key.queue, ticket.number, id) end
 end
 
-function Limits.charge(cost)
-  totals.charged = totals.charged + cost
-  if cost > 0 then call('ZADD', key.charges, now + $RATE_WINDOW, string.format('%.0f %.0f', Limits.next_number(), cost)) end
+-- A second charge for the same permit replaces the first.
+function Limits.charge(permit, cost)
+  if cost == 0 then return end
+  totals.charged = totals.charged + cost * call('ZADD', key.charges, now + $RATE_WINDOW, string.format('%s %.0f', permit, cost))
 end
 
 function Limits.set_absent(id, ticket)

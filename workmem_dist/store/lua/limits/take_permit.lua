@@ -17,7 +17,7 @@ end
 -- A replayed block only borrows the slot that a woken step was called for.
 local function enter(ticket)
   if not args.replay then
-    Limits.charge(ticket.cost)
+    Limits.charge(args.permit, ticket.cost)
     ticket.cost, ticket.has_parked = 0, nil
   end
   if ticket.slots then Limits.put(args.permit, ticket, 'held') end
