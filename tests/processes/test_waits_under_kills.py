@@ -3,12 +3,13 @@
 import time
 
 import pytest
+import redis
 from support import ROOT, until
 
 from benchmarks.scale.waiting_crew import logged
 from benchmarks.scale.waits import most_inside
 from rig.fleet import Fleet
-from workmem_dist import Step
+from workmem_dist import LeaseLost, Step
 
 pytestmark = [pytest.mark.anyio, pytest.mark.heavy]
 
@@ -46,3 +47,13 @@ async def test_processes_share_slots_and_a_killed_holders_lock_passes_on(memory,
     task = await memory.create_task("Call", callers(tmp_path / "log", 30, 1, 0.005))
     assert (await task.wait(30)).status == "succeeded"
     assert (most_inside(tmp_path / "log"), len(logged(tmp_path / "log", "in"))) == (1, 30)
+
+
+async def test_a_task_that_only_sleeps_has_no_lease_to_check(memory, url, namespace):
+    await memory.create_task("Sleep", [Step("a")])
+    claim = await memory.claim("default")
+    with redis.Redis.from_url(url) as server:
+        (timetable,) = server.keys(f"*{namespace}*leases*due*")
+        with pytest.raises(LeaseLost, match="sleeps"):
+            await claim.sleep(600)
+        assert not server.exists(timetable)
