@@ -67,8 +67,8 @@ class Coordinator:
                 (due.chore_due, self._take_chore),
                 (due.expiry_due, TaskStore.expire),
             ):
-                for handle in handles:
-                    await duty(self._services.task_store(handle))
+                # Side by side, so that timers of many tasks wake their steps in batches that workers can claim at once.
+                await asyncio.gather(*(duty(self._services.task_store(handle)) for handle in handles))
             for name in due.limits_due:
                 await Limit(namespace, name).serve()
             if due.due_in != 0:
