@@ -4,11 +4,12 @@ import asyncio
 import re
 import zlib
 from collections import defaultdict
+from dataclasses import replace
 from typing import NamedTuple
 
-from random_plans import acts, added_by, describe
+from random_plans import CHAINED, acts, added_by, describe, spawned_by
 
-from workmem_dist import NotFound, PermanentError
+from workmem_dist import NotFound, PermanentError, Retry
 
 ROOM = 50_000
 
@@ -57,8 +58,25 @@ async def take(claim, way, label):
     return sorted(set(map(int, re.findall(pattern, text))))
 
 
+async def take_all(claim, reads):
+    return {f"{way}({label})": await take(claim, way, label) for way, label in reads}
+
+
+def value_of(seen, script):
+    return (zlib.crc32(repr(seen).encode()) + script["offset"]) % script["modulus"]
+
+
+async def lose_unless_chosen(claim, judge, place, count):
+    chosen = int((await claim.get(judge))[-1])
+    if chosen < count and chosen != place and place % 2:
+        await claim.receive("never")
+    if chosen != place:
+        raise PermanentError("not chosen")
+
+
 async def look(claim):
-    seen = {f"{way}({label})": await take(claim, way, label) for way, label in claim.step.input["reads"]}
+    script = claim.step.input  # What a parent reads before its children must not depend on their work.
+    seen = await take_all(claim, [read for read in script["reads"] if "spawn" not in script or read[1] not in CHAINED])
     inputs, errors = await claim.inputs(), await claim.errors()
     # A step that acted and was withdrawn still shows to those that clear up after it, unlike in a fresh run.
     clears_up = claim.step.when != "succeeded"
@@ -95,13 +113,43 @@ class Agent:
 
     def __init__(self, rng):
         self.runs, self.effects, self._rng = defaultdict(list), defaultdict(list), rng
+        self._retried = set()
+
+    async def delegate(self, claim, seen):
+        script = claim.step.input
+        spawn = script["spawn"]
+
+        async def plan():
+            """A model takes a context, and words its plan differently each time."""
+            if spawn["planned_by"] != "model":
+                return [value_of(seen, script), None]
+            await claim.context(ROOM)
+            return [value_of(seen, script), self._rng.random()]
+
+        async def start(steps):
+            steps = [replace(step, input=step.input | {"wording": wording}) for step in steps]
+            outcome = await claim.spawn(steps, until=spawn["until"])
+            return [outcome.status, outcome.results, sorted(outcome.errors)]
+
+        value, wording = await (plan() if spawn["planned_by"] == "code" else claim.memo("plan", plan))
+        batches = spawned_by(claim.step.id, script, value)
+        found = await asyncio.gather(*map(start, batches)) if spawn["together"] else [await start(b) for b in batches]
+        chained = [read for read in script["reads"] if read[1] in CHAINED]
+        return {"children": found} | await take_all(claim, spawn["reads"] + chained)
 
     async def handle(self, claim):
         name, script = claim.step.id, claim.step.input
+        if "race" in script:
+            await lose_unless_chosen(claim, *script["race"])
         does, seen = script["does"], await look(claim)
+        if "spawn" in does:
+            seen |= await self.delegate(claim, seen)
+        if "retry" in does and (claim.task_id, name) not in self._retried:
+            self._retried.add((claim.task_id, name))
+            raise Retry(0)
         await asyncio.sleep(self._rng.choice([0, 0, 0.002]))  # Varies the interleaving.
-        value = (zlib.crc32(repr(seen).encode()) + script["offset"]) % script["modulus"]
-        fails = "fail" in does and value % 3 == 0
+        value = value_of(seen, script)
+        fails = "fail" in does and value % 3 == 0 and "race" not in script
         added, before = added_by(claim.step, value) if "plan" in does else ([], [])
         account = f"{describe(claim.step)}: saw {seen} -> {value}" + " FAILS" * fails
         account += f" adds {[step.id for step in added]} before {before}" * ("plan" in does)
@@ -117,6 +165,8 @@ class Agent:
         if "act" in does and value % 5:
             result += f", paid {await claim.once('pay', act, idempotent=script['offset'] % 2)}"
         await write(claim, does, value)
+        if script.get("wording"):
+            await claim.set(f"wording {name}", script["wording"])
         if added:
             await claim.add_steps(added, before=before)
         if fails:

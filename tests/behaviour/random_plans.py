@@ -10,7 +10,7 @@ from dataclasses import replace
 from workmem_dist import Step
 
 BASE = ["fa", "fb", "fc"]
-HABITS = ["set", "count", "list", "update", "note", "constrain", "fail", "ask", "act", "plan"]
+HABITS = ["set", "count", "list", "update", "note", "constrain", "fail", "ask", "act", "plan", "spawn", "retry"]
 FACT_WAYS = ["get", "read", "facts", "index", "search", "get_fact", "read_tool", "search_tool", "context", "pin"]
 WAYS = {
     "f": FACT_WAYS,
@@ -34,7 +34,7 @@ def random_plan(rng):
     ways = sorted({way for ways in WAYS.values() for way in ways})
     style = {"habits": [habit for habit in HABITS if rng.random() < 0.5], "ways": ["get", *rng.sample(ways, 3)]}
     if rng.random() < 0.5:
-        style["habits"].append("plan")
+        style["habits"].append(rng.choice(["plan", "spawn"]))
     steps = _steps(rng, "s", rng.randrange(3, 9), style, above={}, value=None, outer=[])
     return _with_chain(rng, steps, style) if rng.random() < 0.4 else steps
 
@@ -45,43 +45,80 @@ def added_by(step, value):
     plan = script["plan"]
     joins = plan["joins"] == "always" or (plan["joins"] == "sometimes" and value % 2)
     outer = plan["before"] if plan["joins"] == "always" else []
-    above = script["above"] | {step.id: _labels(step.id, script["does"])}
+    above = script["above"] | {step.id: _labels(step.id, script)}
     rng = random.Random(plan["seed"])
     steps = _steps(rng, f"{step.id}x", rng.randrange(1, 4), plan["style"], above, value, outer)
     return steps, plan["before"] if joins and steps else []
 
 
-def _labels(name, does):
+def spawned_by(name, script, value):
+    """A step's batches of children for this value. Without a value, all that it may spawn."""
+    spawn, batches = script["spawn"], []
+    rng = random.Random(spawn["seed"])
+    for letter in "jk"[: spawn["batches"]]:
+        steps = _steps(rng, f"{name}/{letter}", rng.randrange(1, 4), spawn["style"], script["above"], value, None)
+        if spawn["until"] == "first":  # A fact lets at most one succeed, so that the winner is certain.
+            places = [[spawn["judge"], place, len(steps)] for place in range(len(steps))]
+            steps = [replace(s, input=s.input | {"race": place}) for s, place in zip(steps, places, strict=True)]
+        if steps and not batches:  # The first child joins its parent's chain.
+            own = steps[0].input
+            own["does"] = own["does"] + [habit for habit in script["does"] if habit in CHAINED]
+            own["reads"] = own["reads"] + [read for read in script["reads"] if read[1] in CHAINED]
+        batches.append([replace(step, id=_short(step.id), after=[*map(_short, step.after)]) for step in steps])
+    return batches
+
+
+def _short(step_id):
+    return step_id.rpartition("/")[2]
+
+
+def _labels(name, script):
     """A step that acted keeps its result in view after a withdrawal, so only `inputs()` takes that."""
-    return [f"r{name}"] * (not acts(name)) + [LEAVES[habit] + name for habit in LEAVES if habit in does]
+    labels = [f"r{name}"] * (not acts(name)) + [LEAVES[habit] + name for habit in LEAVES if habit in script["does"]]
+    return labels + script.get("spawn", {}).get("labels", [])
+
+
+def _add_spawn(rng, name, script, style):
+    """Its `reads` come after the wait, and take the children's work."""
+    until = rng.choice(["all", "all", "first"])
+    spawn = {"seed": rng.randrange(10**6), "style": style | {"race": until == "first"}, "until": until}
+    spawn |= {"batches": rng.choice([1, 1, 2]), "together": rng.random() < 0.5, "judge": rng.choice(BASE)}
+    script["spawn"] = spawn | {"planned_by": rng.choice(["code", "memo", "model"])}
+    children = [child for batch in spawned_by(name, script, None) for child in batch]
+    labels = [label for child in children for label in _labels(f"{name}/{child.id}", child.input)]
+    reads = [_reading(rng, label, label[0], style) for label in rng.sample(labels, min(len(labels), 2))]
+    script["spawn"] |= {"labels": labels, "reads": reads}
 
 
 def _steps(rng, prefix, count, style, above, value, outer):
     """`value` is the planner's. It drops some steps and changes others, and leaves the rest the same."""
-    steps = {}
+    steps, are_children = {}, outer is None
     for number in range(count):
         own = random.Random(rng.random())
         does = sorted({habit for habit in style["habits"] if own.random() < 0.4})
-        if prefix.count("x") > 1 and "plan" in does:
-            does.remove("plan")
+        too_deep = ["plan", "spawn"] * (prefix.count("x") + prefix.count("/") > 1) + ["plan"] * are_children
+        does = [habit for habit in does if habit not in too_deep]
         name = f"{prefix}{number}{'p' * ('act' in does)}"
+        tree = random.Random(own.random())
         fate = "same" if value is None else own.choice(["same", "dropped", "dropped", "changed", "moved"])
         if fate == "dropped" and (value + number) % 2:
             continue
         script = {"does": does, "modulus": own.choice([2, 3, 6, 1000]), "offset": own.randrange(6)}
         script["offset"] += value if fate == "changed" else 0
         place = random.Random(own.random() + (value % 2 if fate == "moved" else 0))
-        candidates = [*steps, *above]
+        candidates = [*steps, *above] if not are_children else [] if style["race"] else [*steps]
         after = place.sample(candidates, min(len(candidates), place.choice([0, 1, 1, 2])))
         script["above"] = dict(above)
         for parent in (steps[parent] for parent in after if parent in steps):
-            script["above"] |= parent.input["above"] | {parent.id: _labels(parent.id, parent.input["does"])}
+            script["above"] |= parent.input["above"] | {parent.id: _labels(parent.id, parent.input)}
         labels = sorted(label for labels in script["above"].values() for label in labels)
         taken = own.sample(BASE, own.choice([0, 1, 1, 2])) + own.sample(labels, min(len(labels), own.randrange(4)))
         script["reads"] = [_reading(own, label, label[0], style) for label in taken]
         if "plan" in does:
             joins = own.choice(["never", "always", "always", "sometimes"])
             script["plan"] = {"seed": own.randrange(10**6), "style": style, "joins": joins, "before": []}
+        if "spawn" in does:
+            _add_spawn(tree, name, script, style)
         when = own.choice(["succeeded"] * 5 + ["always", "always", "failed"]) if after else "succeeded"
         steps[name] = Step(name, after=after, input=script, when=when, allow_failure=own.random() < 0.5)
     for step in steps.values():
@@ -120,4 +157,5 @@ def describe(step):
     parts += [f"when={step.when}" * (step.when != "succeeded"), "allow_failure" * step.allow_failure]
     parts += [f"{way}({label})" for way, label in script["reads"]]
     parts += [f"does {','.join(script['does'])}" * bool(script["does"])]
+    parts += [f"{key}={script['spawn'][key]}" for key in ("until", "together", "planned_by") if "spawn" in script]
     return " ".join(filter(None, parts))

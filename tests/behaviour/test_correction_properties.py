@@ -25,8 +25,12 @@ QUICK_SEEDS = 20
 PATIENCE = 45
 
 
+def asks(event):
+    return event.type == "step.waiting" and event.data["for"] in ("answer", "approval")
+
+
 def asks_consent(event):
-    return event.type == "step.waiting" and json.loads(event.data["detail"]).startswith("Step '")
+    return asks(event) and json.loads(event.data["detail"]).startswith("Step '")
 
 
 class Operator:
@@ -40,7 +44,7 @@ class Operator:
         async with aclosing(self.task.events(self._cursor)) as events:
             async for event in events:
                 self._cursor = event.id
-                if event.type == "step.waiting":
+                if asks(event):
                     question = json.loads(event.data["detail"])
                     answer = "again" if asks_consent(event) else f"yes to {question}"
                     with suppress(Conflict):  # A correction took the question back.
@@ -53,25 +57,33 @@ class Operator:
         outcome, snapshot = await ending(self.task), await self.task.snapshot()
         assert_replay_gives(snapshot, await history(self.task))
         facts = {key: sorted(value) if key == "list" else value for key, value in outcome.facts.items()}
+        facts = {key: key.startswith("wording") or value for key, value in facts.items()}
         parts = {"result": outcome.results, "fact": facts, "constraint": snapshot.constraints}
         parts["error"] = dict.fromkeys(outcome.errors, True)
         return {"status": outcome.status} | {f"{part} {key}": parts[part][key] for part in parts for key in parts[part]}
 
 
-async def disturb(operator, steps, facts, rng, moves):
+async def disturb(operator, facts, rng, moves):
     task = operator.task
     for _ in range(rng.randrange(1, 5)):
         count = None if rng.random() < 0.5 else rng.randrange(1, 25)
         await operator.follow(count)
         moment = "at the end" if count is None else f"after {count} events"
-        if rng.random() < 0.8:
+        if rng.random() < 0.7:
             key = rng.choice(BASE)
             facts[key] = f"{key} is {rng.randrange(4)}"
             moves.append(f"{moment}, correct to {facts[key]!r}")
             await task.correct(key, facts[key])
-        elif (await task.snapshot()).steps[name := rng.choice(steps).id].status in ("succeeded", "failed"):
-            moves.append(f"{moment}, redo {name}")
-            with suppress(Conflict):  # An earlier correction has reached it meanwhile.
+            continue
+        name, step = rng.choice(sorted((await task.snapshot()).steps.items()))
+        with suppress(Conflict):  # An earlier correction has reached it meanwhile.
+            if step.status in ("succeeded", "failed"):
+                moves.append(f"{moment}, redo {name}")
+                await task.redo(name)
+            elif step.status in ("running", "waiting") and name[1:].isdigit():
+                await task.skip(name)
+                moves.append(f"{moment}, skip {name}, and then redo it")
+                await operator.follow(rng.randrange(1, 10))
                 await task.redo(name)
 
 
@@ -107,7 +119,7 @@ async def faults_of(memory, agent, rng, moves):
         return Operator(await memory.create_task("Work", steps, facts=facts, id=name))
 
     corrected = await start("corrected")
-    await disturb(corrected, steps, facts, rng, moves)
+    await disturb(corrected, facts, rng, moves)
     found, wanted = await corrected.end(), await (await start("fresh")).end()
     effects = agent.effects["corrected"]
     for step, _ in effects:  # A withdrawn step that had acted is listed even if it is not needed.

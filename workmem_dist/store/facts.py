@@ -92,7 +92,7 @@ class Facts:
         return [
             Reader(step_id, int(slot), int(version))
             for slot, version, holder, step_id in links
-            if holder[0] != "n" or holder == f"n{parse_step(rows[step_id]).notes_from}"
+            if holder[0] != "n" or holder.partition("p")[0] == f"n{parse_step(rows[step_id]).notes_from}"
         ]
 
     async def written_by(self, write_pages: Mapping[str, int]) -> list[dict[str, int]]:

@@ -83,6 +83,9 @@ class Steps:
         """Each parent that has not ended, with a child."""
         return [(parent, child) for parent, child in await self._io.links(Index.pending)]
 
+    async def children_of(self, ids: Sequence[str]) -> set[str]:
+        return await self._linked([(Index.child, name) for name in ids])
+
     async def users_of(self, ids: Sequence[str]) -> set[str]:
         """The steps that ran after one of a few steps, or were shown its result or its notes."""
         edges = [(index, name) for name in ids for index in (Index.clear, Index.hit)]

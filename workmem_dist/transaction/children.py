@@ -18,7 +18,9 @@ from workmem_dist.store.schema.rows import JournalEntry, SpecRow, StepRow, Wait
 from workmem_dist.store.spawn_rows import SpawnChange, add_spawns
 from workmem_dist.store.task_io import lost
 from workmem_dist.store.tasks import TaskStore
+from workmem_dist.transaction.facts import StagedFacts
 from workmem_dist.transaction.journal import Journal, digest
+from workmem_dist.transaction.memos import Memos
 
 MAX_CHILDREN, MAX_DEPTH, MOST_REPLACEMENTS = 10_000, 16, 3
 
@@ -33,9 +35,10 @@ class _Spawn(NamedTuple):
 
 
 class Children:
-    def __init__(self, task: TaskStore, step_id: str, spec: SpecRow, journal: Journal) -> None:
+    def __init__(self, task: TaskStore, step_id: str, spec: SpecRow, journal: Journal, facts: StagedFacts, memos: Memos) -> None:
         self.unsent: dict[str, _Spawn] = {}
-        self._task, self._id, self._journal = task, step_id, journal
+        self._task, self._id, self._journal, self._facts = task, step_id, journal, facts
+        self._memos = memos
         self._ancestors = (*spec.ancestors, step_id)
         self._chunks: Chunks = {}
 
@@ -125,11 +128,22 @@ class Children:
             chosen[name] = usable[0]
         return chosen, {id: own[id] for id in chosen.values() if id in own}
 
+    async def _go_past(self, rows: Mapping[str, StepRow]) -> None:
+        """Keeps the work of these children and of theirs from counting against what the step saw before them."""
+        facts, steps = self._facts, self._task.steps
+        facts.read_set.seal()
+        self._memos.keep_those_used()
+        while rows and (facts.existing is not None or any(facts.sightings())):
+            for page in await self._task.facts.written_by({id: row.write_pages for id, row in rows.items()}):
+                facts.accept(page)
+            rows = await steps.get(await steps.children_of([id for id, row in rows.items() if row.has_children]))
+
     async def _outcome(self, key: str, specs: Mapping[str, SpecRow], entry: JournalEntry, until: str) -> Outcome:
         ids, _ = await self._ids(key, specs)
         found = await self._task.steps.with_results([*ids.values()])
         if any(found[id][0].status not in ENDED for id in ([entry.winner] if entry.winner else found)):
             await self._journal.park(None, "waits for a child that is being redone")
+        await self._go_past({id: row for id, (row, _) in found.items()})
         results, errors, has_failed = {}, {}, False
         for name, id in ids.items():
             row, result = found[id]

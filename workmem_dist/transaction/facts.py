@@ -82,6 +82,14 @@ class StagedFacts:
         if existing is not None:
             self._existing = set(existing)
 
+    def accept(self, keys: Collection[str]) -> None:
+        """The step's own children wrote these, so having seen an earlier version is no lost race."""
+        for key in keys:
+            if (fact := self._facts.get(key)) and not (fact.assigned or fact.changes):
+                fact.seen = fact.got = fact.guard = None
+        if self._existing is not None:
+            self._existing = {*self._existing, *keys}
+
     async def version_of(self, key: str) -> int:
         return (await self._row(key)).version
 

@@ -68,6 +68,7 @@ class Memos:
         self._given: dict[str, str] = {}
         self._unchecked: list[str] = []
         self._expected: dict[str, tuple[str, str]] = {}  # By `get`: its digest, and the first memo that follows it.
+        self._kept: set[str] = set()
         self._on_record: set[object] = set()
         self._errors: list[BaseException] = []
 
@@ -105,12 +106,16 @@ class Memos:
         await self.replay([])
         return all(key in self._results or self._find(key) for key in keys)
 
+    def keep_those_used(self) -> None:
+        """Children have worked from them, so no later error drops one."""
+        self._kept.update(self._results)
+
     async def drop_last_after(self, error: BaseException | str) -> None:
         """Unless a memo's own function failed: a retry would replay into the same error."""
         inside = isinstance(error, BaseException) and any(
             each is known for each in _chain(error) for known in self._errors
         )
-        if not inside and any(key in self._results for key in self._order):
+        if not inside and any(key in self._results for key in self._order) and self._order[-1] not in self._kept:
             await self._drop_from(self._order[-1])
 
     async def _run(self, key: str, fn: Callable[[], Any], what: str, publish: bool) -> str:
@@ -136,7 +141,7 @@ class Memos:
         memo.after_loose_notes = self._has_loose_notes
         reads = facts.read_set.not_pinned_by("note")
         stored = await self._store(memo)
-        shared = await self._store(Memo(memo.result, reads=facts.read_set.all())) if publish else None
+        shared = await self._store(Memo(memo.result, reads=facts.read_set.with_sealed())) if publish else None
         if not await self._task.journals.record_memo(self._by, key, stored, reads, shared):
             self._journal.begin_no_more_work(CORRECTED)
         facts.read_set.pin("note", reads)

@@ -117,6 +117,7 @@ class Spawned(Struct, gc=False):
     key: str
     round: int
     number: int
+    place: int  # its spawner's, in the order of commits
     race: bool = False
     awaited: bool = False
 
@@ -182,6 +183,10 @@ class StepRow(Struct, omit_defaults=True, gc=False):
     spawned: Spawned | None = None
     stopped: str | None = None  # why, if it is a child that was cancelled
     has_children: bool = False
+    places: tuple[int, ...] = ()  # where it stood at its spawns; see lua/lib/places.lua
+    places_round: int = 0  # the round that is going through them
+    passed: int = 0  # the place of the last child whose outcome this round has had
+    read_place: int = 0  # that of its reported reads, if they came with a spawn
     sent_back: bool = False  # whether it sent other steps back
     rounds: int = 0  # how often it has
     rounds_since: int | None = None

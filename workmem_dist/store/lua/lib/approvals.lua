@@ -2,7 +2,8 @@
 local function ask(task, id, step, fate, choices)
   local question = "Step '" .. id .. "' is to be " .. fate .. ", but has already acted ('" .. step.last_effect .. "'). Answer yes " ..
     choices .. ', or no to let its old outcome stand.'
-  Waits.park(task, id, step, {kind = 'approval', question = cjson.encode(question)})
+  local encoded = cjson.encode(question):gsub('\\.', {['\\/'] = '/'})  -- As clients encode it, who name it in their answer.
+  Waits.park(task, id, step, {kind = 'approval', question = encoded})
 end
 
 function Approvals.ask_to_redo(task, id, step)

@@ -44,9 +44,7 @@ local function close(task, spawned, entry)
   entry.value = 'null'
   local spawner = Steps.edit(task, spawned.by)
   if (spawner.round or 0) ~= spawned.round then return end
-  -- A redo goes on from here with its children's work in view.
-  local place = spawner.serial and 'serial' or 'floor'
-  if spawner[place] and spawner[place] < entry.floor then spawner[place], spawner.moved = Tasks.tick(task), true end
+  Places.pass(task, spawner, math.max(entry.floor, spawned.place))
   if Waits.is_for(spawner, 'children', spawned.key) then Waits.wake(task, spawned.by, spawner) end
 end
 
@@ -125,6 +123,7 @@ end
 function Children.open_spawn(task, job)
   local spawner = Steps.edit(task, job.step)
   spawner.has_children = true
+  Places.mark(task, spawner)
   Journal.remove(task, job.step, name_of(job))
   Journal.put(task, job.step, name_of(job), job.entry)
   Events.emit(task, 'children.started', 'step', job.step, 'children', job.entry.left, 'until', job.entry.first and 'first' or 'all')
@@ -139,18 +138,24 @@ end
 
 -- {step, key, round, steps, again}. With `again`, those that have run before are sent back.
 function Children.await_children(task, job)
+  job.place = job.place or Steps.read(task, job.step).read_place or 0
+  local place = job.place
   return Jobs.each_step(task, job, 1.5, function(id)
     local child, entry = Steps.edit(task, id), Journal.get(task, job.step, name_of(job))
-    child.spawned = {by = job.step, key = job.key, round = job.round, number = entry.number, race = entry.first}
+    child.spawned = {by = job.step, key = job.key, round = job.round, number = entry.number, race = entry.first, place = place}
     Links.add(task, $Index.child, job.step, job.key, id)
     if entry.winner or task.state.cancelling then return end
     local was_stopped = child.stopped
     child.stopped, child.spawned.awaited = nil, true
     Links.add(task, $Index.pending, id, job.step)
+    local has_moved = (child.basis or child.standing or child.floor) and Ordering.keep_behind(task, id, child, place)
     if job.again and child.attempts then
       Reopening.send_back(task, {step = id, by = job.step})
     elseif was_stopped then
       Reopening.redo(task, id, child)
+    elseif has_moved then
+      Reopening.block(task, id, child)
+      Jobs.add(task, {kind = 'admit', steps = {id}})
     elseif Steps.ENDED[child.status] then
       Children.count_end(task, id, child)
     end

@@ -109,6 +109,7 @@ function Commit.finish(task, step, report, commit)
   local id = report.step
   if step.upload then Uploads.close_for_step(task, step, commit.kind ~= 'give_up') end
   if commit.keeps_reads and (commit.read_pages or step.read_pages) then Reads.replace_earlier(task, id, step, commit.read_pages) end
+  if commit.keeps_reads and step.read_place then step.read_place = nil end
   Steps.dequeue(task, id, step)
   FINISH[commit.kind](task, id, step, report, commit)
   if step.pending then Reopening.block(task, id, step) end

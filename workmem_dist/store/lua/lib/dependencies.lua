@@ -59,7 +59,7 @@ local function release_one(task, parent_id, parent, id, is_spawner)
     tally(child, 'hits', 1)
     if not child.when and parent.skipped_for ~= 'when' then Links.add(task, $Index.cause, id, parent_id) end
   end
-  if child.basis or child.standing then Ordering.keep_behind(task, id, child, Ordering.floor_of(parent)) end
+  if child.basis or child.standing then Ordering.keep_behind(task, id, child, Ordering.floor_of(parent), is_spawner) end
   if child.basis and parent.changed > child.basis and not Steps.ENDED[child.status] then
     (is_spawner and Reopening.correct or Reopening.invalidate)(task, id, child)
   end

@@ -30,13 +30,18 @@ local function has_missed_something(task, id, step, floor)
   return false
 end
 
--- Returns whether the step has moved.
-function Ordering.keep_behind(task, id, step, floor)
+-- Returns whether the step has moved. Only what a spawner read after its spawn has to be behind a child.
+function Ordering.keep_behind(task, id, step, floor, of_child)
+  local run_again = of_child and Reopening.correct or Reopening.invalidate
+  if step.places and not of_child and floor > step.places[1] then
+    step.places = nil  -- Its children move as it spawns them again.
+    run_again(task, id, step)
+  end
   if floor <= Ordering.floor_of(step) then return false end
   local saw_up_to = step.serial or (step.attempts and step.floor) or step.basis
   if step.serial or step.floor then step[step.serial and 'serial' or 'floor'], step.moved = Tasks.tick(task), true end
   if not saw_up_to or saw_up_to >= floor then return step.floor ~= nil end
-  if step.status == 'running' or has_missed_something(task, id, step, floor) then Reopening.invalidate(task, id, step) end
+  if step.status == 'running' or has_missed_something(task, id, step, floor) then run_again(task, id, step) end
   if step.planner then Jobs.add(task, {kind = 'follow_planner', step = id}) end
   return true
 end
@@ -60,6 +65,7 @@ end
 -- A step that has run before runs again in its old place. Any other runs at the end.
 function Ordering.place_to_run(task, id, step)
   step.serial, step.floor = step.serial or (step.attempts and step.floor) or nil, nil
+  if step.places and step.places_round ~= step.round then Places.begin_round(step) end
   if (step.moved or not step.serial) and Links.first(task, $Index.pending, id) then
     Jobs.add_urgent(task, {kind = 'clear_ahead', step = id})
   end
@@ -68,6 +74,7 @@ end
 -- A step that runs at the end of the order must not see what its own dependants wrote before they were reopened.
 -- So their writes are set aside, until they have run again: {step, cursor}.
 function Ordering.clear_ahead(task, job)
+  local spawner = (Steps.read(task, job.step).spawned or NONE).by
   local children = members(task.key.links, join($Index.pending, job.step), 32, job.cursor)
   for _, id in ipairs(children) do
     if not Jobs.may_go_on(task) then return false end
@@ -75,7 +82,7 @@ function Ordering.clear_ahead(task, job)
     if step.status == 'blocked' and not step.cleared then
       Steps.edit(task, id).cleared = true
       if step.write_pages then
-        Reopening.invalidate(task, id, step, step.keeps_notes)
+        if id == spawner then Reopening.correct(task, id, step) else Reopening.invalidate(task, id, step, step.keeps_notes) end
         Writes.set_aside(task, id, step)
       end
       Jobs.add_urgent(task, {kind = 'clear_ahead', step = id})

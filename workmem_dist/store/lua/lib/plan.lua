@@ -43,7 +43,7 @@ function Plan.replace(task, job)
   Reopening.invalidate(task, job.step, step)
   for _, field in ipairs($FIELDS_FROM_THE_PLAN) do step[field] = job.row[field] end
   step.hits, step.dropped = nil, nil
-  Reads.void_all(task, $RESULT .. job.step, step.serial or 0)
+  Reads.void_all(task, $RESULT .. job.step, step.serial or (step.spawned or NONE).place or 0)
   step.voided = task.state.clock
   if step.standing then step.standing.overruled = true end
   budget = budget - 2

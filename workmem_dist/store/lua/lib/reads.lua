@@ -1,6 +1,7 @@
 -- What each step read, so that a correction can find it. A read is {key, slot, version}: the last entry that it saw,
 -- and the fact's version then. Its link also says what holds it: the number of the attempt whose report brought it,
 -- 0 for an effect, which is for good, or 'n' and the step's `notes_from` for a note, which lasts as long as the note.
+-- A spawner's pinned read also says, after a 'p', which children it had `passed`; see lib/places.
 local REVISIONS_CHECKED = 500
 
 local function link_of(read, holder, id)
@@ -73,7 +74,8 @@ end
 -- What an 'effect' or a 'note' rests on stays on record whatever becomes of the attempt.
 function Reads.pin(task, id, step, reads, what)
   if Reads.first_void(task, step, reads) then Steps.edit(task, id).overtaken = true end
-  local holder = what == 'note' and held_by_notes(step) or 0
+  local holder = what == 'note' and held_by_notes(step) or '0'
+  if step.passed then holder = holder .. 'p' .. string.format('%.0f', step.passed) end
   for _, read in ipairs(reads or NONE) do call('ZADD', task.key.links, '0', link_of(read, holder, id)) end
 end
 
@@ -82,11 +84,12 @@ function Reads.invalidate_readers(task, job)
   local limit = math.ceil(budget / 2)
   local links = members(task.key.links, join($Index.reader, job.key), limit, job.cursor or padded(job.from))
   for _, link in ipairs(links) do
-    local slot, version, holder, id = link:match('^(%d+)\t(%d+)\t(%w+)\t(.*)$')
+    local slot, version, holder, passed, id = link:match('^(%d+)\t(%d+)\t(n?%d+)p?(%d*)\t(.*)$')
     if tonumber(slot) >= job.to or task.state.cancelling then return true end
     local step = Steps.read(task, id)
     local is_pinned = holder == '0' or holder == held_by_notes(step)
-    if tonumber(version) < job.version and (step.serial or step.floor or $NEVER) > job.serial and (is_pinned or tonumber(holder)) then
+    local place = is_pinned and step.places and Places.of_pinned(step, tonumber(passed) or 0) or not is_pinned and step.read_place
+    if tonumber(version) < job.version and (place or step.serial or step.floor or $NEVER) > job.serial and (is_pinned or tonumber(holder)) then
       -- A running step's own reads are checked when it commits, but not those that an earlier attempt pinned.
       if step.status ~= 'running' then
         Reopening.correct(task, id, Steps.edit(task, id))

@@ -43,9 +43,10 @@ function Reopening.redo(task, id, step, keeps_notes)
   Jobs.add(task, {kind = 'admit', steps = {id}})
 end
 
--- Something that the step read has turned out wrong. Unless it had ended, it may keep the memos from before that read.
+-- Something that the step read has turned out wrong. It may keep the memos from before that read, unless it had ended.
+-- A spawner always may, as a new plan would replace its children.
 function Reopening.correct(task, id, step)
-  local carry = step.entries and not (step.standing or Steps.ENDED[step.status]) and (step.carry or step.round or 0)
+  local carry = step.entries and (step.places or not (step.standing or Steps.ENDED[step.status])) and (step.carry or step.round or 0)
   Reopening.redo(task, id, step)
   step.carry = carry or nil
 end
@@ -75,6 +76,7 @@ function Reopening.send_back(task, request)
   local just_resolved = step.status == 'failed' and step.resolved
   Reopening.redo(task, id, step, true)
   step.floor = nil  -- One that never succeeded is tried anew, on the facts as they are now.
+  if step.standing and not step.serial then step.places = nil end
   if just_resolved then step.must_ask = nil end
   if step.standing then step.standing.overruled = true end
   budget = budget - 2
@@ -99,6 +101,6 @@ function Reopening.tell_readers(task, id, step, stood_at)
   if standing and ((step.status == 'succeeded' and standing.status ~= 'succeeded') or (not standing.had_notes and Notes.exist(task, id, step))) then
     Reads.void_all(task, $SEARCHED, step.serial or step.floor or $NEVER)
   end
-  if step.outdated_notes then Reads.void_all(task, $NOTES .. id, 0) end
+  if step.outdated_notes then Reads.void_all(task, $NOTES .. id, (step.spawned or NONE).place or 0) end
   step.was_digested, step.outdated_notes, step.voided = nil, nil, task.state.clock
 end
