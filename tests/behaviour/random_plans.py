@@ -35,7 +35,8 @@ def random_plan(rng):
     style = {"habits": [habit for habit in HABITS if rng.random() < 0.5], "ways": ["get", *rng.sample(ways, 3)]}
     if rng.random() < 0.5:
         style["habits"].append(rng.choice(["plan", "spawn"]))
-    steps = _steps(rng, "s", rng.randrange(3, 9), style, above={}, value=None, outer=[])
+    count = rng.randrange(2, 5) if "spawn" in style["habits"] else rng.randrange(3, 9)  # Trees grow fast.
+    steps = _steps(rng, "s", count, style, above={}, value=None, outer=[])
     return _with_chain(rng, steps, style) if rng.random() < 0.4 else steps
 
 

@@ -183,6 +183,7 @@ class StepRow(Struct, omit_defaults=True, gc=False):
     spawned: Spawned | None = None
     stopped: str | None = None  # why, if it is a child that was cancelled
     has_children: bool = False
+    reopened_children: int = 0  # those among `pending`
     places: tuple[int, ...] = ()  # where it stood at its spawns; see lua/lib/places.lua
     places_round: int = 0  # the round that is going through them
     passed: int = 0  # the place of the last child whose outcome this round has had

@@ -11,11 +11,17 @@ local function spawn_of(task, child)
   return entry and entry.number == child.spawned.number and entry or nil
 end
 
+-- The spawner is blocked by so many more children. They are counted apart too, as a new plan resets `pending`.
+function Children.count_reopened(spawner, count)
+  tally(spawner, 'pending', count)
+  tally(spawner, 'reopened_children', count)
+end
+
 local function detach(task, id, child)
   local by = child.spawned.by
   Links.remove(task, $Index.clear, id, by)
   if Links.remove(task, $Index.pending, id, by) and not child.spawned.awaited then
-    tally(Steps.edit(task, by), 'pending', -1)
+    Children.count_reopened(Steps.edit(task, by), -1)
     Jobs.add(task, {kind = 'admit', steps = {by}})
   end
   child.spawned.awaited = nil
@@ -32,7 +38,10 @@ end
 local function stop(task, id, child, why)
   detach(task, id, child)
   if child.dropped then return end
-  if child.serial then return Plan.drop(task, id, child, 'not needed: ' .. why) end
+  if child.status == 'succeeded' or (child.standing or NONE).status == 'succeeded' then
+    if child.effects then return Plan.drop(task, id, child, 'not needed: ' .. why) end
+    Reopening.invalidate(task, id, child)
+  end
   if Steps.ENDED[child.status] then return end
   child.stopped = 'cancelled: ' .. why .. (child.effects and "; it had already acted ('" .. child.last_effect .. "')" or '')
   child.error = child.stopped
@@ -48,6 +57,19 @@ local function close(task, spawned, entry)
   if Waits.is_for(spawner, 'children', spawned.key) then Waits.wake(task, spawned.by, spawner) end
 end
 
+local function win(task, id, spawned, entry)
+  entry.winner = id
+  Jobs.add(task, {kind = 'stop_losers', step = spawned.by, key = spawned.key, winner = id})
+end
+
+-- A child succeeds in a redo. If all had failed in its race, it has won.
+function Children.win_late(task, id, child)
+  local entry = spawn_of(task, child)
+  if not entry or entry.winner then return end
+  win(task, id, child.spawned, entry)
+  Journal.put(task, child.spawned.by, name_of(child.spawned), entry)
+end
+
 -- An awaited child has ended.
 function Children.count_end(task, id, child)
   local spawned, entry = child.spawned, spawn_of(task, child)
@@ -56,10 +78,7 @@ function Children.count_end(task, id, child)
   Links.add(task, $Index.clear, id, spawned.by)
   if not entry or entry.value or task.state.cancelling then return end
   entry.left, entry.floor = entry.left - 1, math.max(entry.floor or 0, Ordering.floor_of(child))
-  if entry.first and child.status == 'succeeded' then
-    entry.winner = id
-    Jobs.add(task, {kind = 'stop_losers', step = spawned.by, key = spawned.key, winner = id})
-  end
+  if entry.first and child.status == 'succeeded' then win(task, id, spawned, entry) end
   if entry.winner or entry.left == 0 then close(task, spawned, entry) end
   Journal.put(task, spawned.by, name_of(spawned), entry)
   budget = budget - 1

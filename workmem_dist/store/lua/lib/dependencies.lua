@@ -54,7 +54,7 @@ local function release_one(task, parent_id, parent, id, is_spawner)
   local edge = parent_id .. '\t' .. id
   Links.remove(task, $Index.pending, edge)
   Links.add(task, hit and $Index.hit or $Index.clear, edge)
-  tally(child, 'pending', -1)
+  if is_spawner then Children.count_reopened(child, -1) else tally(child, 'pending', -1) end
   if hit then
     tally(child, 'hits', 1)
     if not child.when and parent.skipped_for ~= 'when' then Links.add(task, $Index.cause, id, parent_id) end
@@ -98,7 +98,7 @@ function Dependencies.block_dependants(task, job)
       Links.remove(task, index, job.step, id)
       Links.add(task, $Index.pending, job.step, id)
       local is_awaited = id == spawner and Children.await_again(task, Steps.edit(task, job.step))
-      if not is_awaited then tally(child, 'pending', 1) end
+      if id ~= spawner then tally(child, 'pending', 1) elseif not is_awaited then Children.count_reopened(child, 1) end
       if index == $Index.hit then
         tally(child, 'hits', -1)
         Links.remove(task, $Index.cause, id, job.step)

@@ -24,6 +24,11 @@ function Places.begin_round(step)
   step.serial, step.passed, step.places_round = step.places[1], nil, step.round
 end
 
+-- Whether a redo's earlier write is out of place: the step now ends before its old spawns, or its spawner has passed it.
+function Places.must_move(step, slot)
+  return first_after(step, step.serial) or (step.spawned and slot < step.spawned.place)
+end
+
 -- The step has spawned. Its children stand behind this place.
 function Places.mark(task, step)
   step.read_place, step.places_round = step.read_place or step.serial or Tasks.tick(task), step.round

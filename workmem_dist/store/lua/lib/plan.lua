@@ -42,6 +42,7 @@ function Plan.replace(task, job)
   local step = Steps.edit(task, job.step)
   Reopening.invalidate(task, job.step, step)
   for _, field in ipairs($FIELDS_FROM_THE_PLAN) do step[field] = job.row[field] end
+  if step.reopened_children then tally(step, 'pending', step.reopened_children) end
   step.hits, step.dropped = nil, nil
   Reads.void_all(task, $RESULT .. job.step, step.serial or (step.spawned or NONE).place or 0)
   step.voided = task.state.clock

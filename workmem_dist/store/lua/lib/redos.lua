@@ -8,6 +8,7 @@ end
 -- A step's serial rises when a dependency first succeeds after it; its entry follows only if it must.
 function Redos.slot(task, id, step, key, own_slot)
   local own = own_entry(task, id, key, own_slot)
+  if own and Places.must_move(step, own.slot) then return step.serial, own end
   local following = own and own.slot < step.serial and History.from(task, key, own.slot + 1, '1')[1]
   return own and not (following and following.slot < step.serial) and own.slot or step.serial, own
 end

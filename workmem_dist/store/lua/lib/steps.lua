@@ -96,7 +96,11 @@ function Steps.finish(task, id, step, status, has_new_result, is_restored)
     Events.emit(task, 'step.' .. status, 'step', id)
   end
   if not goes_on then return end
-  if step.spawned and step.spawned.awaited then Children.count_end(task, id, step) end
+  if step.spawned and step.spawned.awaited then
+    Children.count_end(task, id, step)
+  elseif step.spawned and step.spawned.race and status == 'succeeded' and not step.dropped then
+    Children.win_late(task, id, step)
+  end
   if step.has_children and not is_restored then
     if step.places then Places.trim(step) end
     Jobs.add(task, {kind = 'settle_children', step = id, round = status ~= 'skipped' and (step.round or 0) or nil})
