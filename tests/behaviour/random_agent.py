@@ -113,7 +113,7 @@ class Agent:
 
     def __init__(self, rng):
         self.runs, self.effects, self._rng = defaultdict(list), defaultdict(list), rng
-        self._retried = set()
+        self.racers, self._retried = set(), set()
 
     async def delegate(self, claim, seen):
         script = claim.step.input
@@ -140,6 +140,7 @@ class Agent:
     async def handle(self, claim):
         name, script = claim.step.id, claim.step.input
         if "race" in script:
+            self.racers.add(name)
             await lose_unless_chosen(claim, *script["race"])
         does, seen = script["does"], await look(claim)
         if "spawn" in does:

@@ -120,13 +120,15 @@ async def faults_of(memory, agent, rng, moves):
 
     corrected = await start("corrected")
     await disturb(corrected, facts, rng, moves)
-    found, wanted = await corrected.end(), await (await start("fresh")).end()
-    effects = agent.effects["corrected"]
+    found, fresh = await corrected.end(), await (await start("fresh")).end()
+    wanted, effects = dict(fresh), agent.effects["corrected"]
     for step, _ in effects:  # A withdrawn step that had acted is listed even if it is not needed.
         if f"result {step}" not in wanted and f"error {step}" not in wanted:
             found.pop(f"error {step}", None)
+    for step in agent.racers:  # Whether a loser fails before it is cancelled is down to chance.
+        found[f"error {step}"] = wanted[f"error {step}"] = None
     faults = differences(found, wanted)
-    if faults and (unsure := differences(await (await start("second")).end(), wanted)):
+    if faults and (unsure := differences(await (await start("second")).end(), fresh)):
         return ["two fresh runs differ", *unsure]
     return faults + unasked(await history(corrected.task), effects)
 

@@ -120,6 +120,26 @@ function Children.stop_losers(task, job)
   end)
 end
 
+-- A child of a race runs again. If it had won, the race is open again.
+function Children.reopen_race(task, id, child)
+  local spawned, entry = child.spawned, spawn_of(task, child)
+  if not entry or entry.winner ~= id then return end
+  if not call('ZSCORE', task.key.links, join($Index.pending, id, spawned.by)) then return end  -- It is being spawned anew.
+  entry.winner = nil
+  Journal.put(task, spawned.by, name_of(spawned), entry)
+  Jobs.add_urgent(task, {kind = 'restart_losers', step = spawned.by, key = spawned.key})
+end
+
+-- {step, key, cursor}
+function Children.restart_losers(task, job)
+  return each_child(task, job, join($Index.child, job.step, job.key), function(id, child)
+    if not child.stopped then return end
+    Steps.edit(task, id).stopped = nil
+    Links.add(task, $Index.clear, id, job.step)  -- So that it blocks its spawner.
+    Reopening.redo(task, id, child)
+  end)
+end
+
 -- A spawner has ended: {step, round, cursor}. Without a `round`, it was skipped and none of its children is needed.
 function Children.settle_children(task, job)
   return each_child(task, job, join($Index.child, job.step), function(id, child)

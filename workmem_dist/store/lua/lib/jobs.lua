@@ -5,7 +5,8 @@ local MODULE_OF = {release = 'Dependencies', admit = 'Dependencies', release_eac
   invalidate_readers = 'Reads', drop_reads = 'Reads', send_back = 'Reopening', cancel = 'Cancelling', close_upload = 'Uploads',
   commit = 'PagedCommit', refold = 'Revisions', retract = 'Writes',
   withdraw_constraints = 'Constraints', follow_planner = 'Ordering', clear_ahead = 'Ordering', put_back = 'Writes',
-  detach_children = 'Children', open_spawn = 'Children', await_children = 'Children', stop_losers = 'Children', settle_children = 'Children'}
+  detach_children = 'Children', open_spawn = 'Children', await_children = 'Children', stop_losers = 'Children', restart_losers = 'Children',
+  settle_children = 'Children'}
 
 -- A job may come as its JSON.
 function Jobs.add(task, job)

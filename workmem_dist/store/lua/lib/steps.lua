@@ -114,6 +114,7 @@ function Steps.make_ready(task, id, step)
     step.redoing, step.failures, step.lost, step.free_time = true, nil, nil, nil
     if step.standing.status ~= 'failed' then step.error = nil end
     tally(step, 'round', 1)
+    if step.spawned and step.spawned.race then Children.reopen_race(task, id, step) end
   end
   if task.state.has_reopened then Ordering.place_to_run(task, id, step) end
   Steps.set_status(task, step, 'ready')
