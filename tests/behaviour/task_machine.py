@@ -20,6 +20,7 @@ class Attempt:
     guards: dict = field(default_factory=dict)  # the version at which it first got each fact that it changes
     added: list = field(default_factory=list)
     emitted: list = field(default_factory=list)
+    has_locked: bool = False
 
 
 picks = st.integers(0, 11)

@@ -23,7 +23,7 @@ class WaitingMachine(TaskMachine):
     """Adds every way to wait. Each later attempt makes a step's waits again, and must get the same values."""
 
     def park(self, node, wait):
-        with pytest.raises(LeaseLost, match="waits|sleeps"):
+        with pytest.raises(LeaseLost, match=r"waits|sleeps"):
             wait.call(self.end_attempt(node).claim)
         self.model.park(node, wait)
 
@@ -103,11 +103,14 @@ class WaitingMachine(TaskMachine):
         node.has_spawned = node.used_memory = True
         self.park(node, Wait(until, call, children))
 
-    @precondition(lambda self: len(self.unpaused()) > 1)
+    def yet_to_lock(self):
+        """An attempt that has been through the block would wait in its worker."""
+        return [node for node in self.unpaused() if not self.open[node].has_locked]
+
+    @precondition(lambda self: len(self.yet_to_lock()) > 1)
     @rule(pick=picks)
     def queue_for_a_lock(self, pick):
-        holder = one_of(self.first_runs(), pick)
-        node = one_of([other for other in self.first_runs() if other is not holder], pick)
+        holder, node = one_of(self.yet_to_lock(), pick), one_of(self.yet_to_lock(), pick + 1)
 
         def call(claim):
             with claim.limit("lock", slots=1):
@@ -117,6 +120,7 @@ class WaitingMachine(TaskMachine):
             self.park(node, Wait("permit", call))
             assert self.task.snapshot().steps[node.spec.id].status == "waiting"
         call(self.start(node, wait=20).claim)
+        self.open[holder].has_locked = self.open[node].has_locked = True
 
 
 @pytest.mark.timeout(300)

@@ -35,7 +35,9 @@ class _Spawn(NamedTuple):
 
 
 class Children:
-    def __init__(self, task: TaskStore, step_id: str, spec: SpecRow, journal: Journal, facts: StagedFacts, memos: Memos) -> None:
+    def __init__(
+        self, task: TaskStore, step_id: str, spec: SpecRow, journal: Journal, facts: StagedFacts, memos: Memos
+    ) -> None:
         self.unsent: dict[str, _Spawn] = {}
         self._task, self._id, self._journal, self._facts = task, step_id, journal, facts
         self._memos = memos
