@@ -135,7 +135,8 @@ function Children.restart_losers(task, job)
   return each_child(task, job, join($Index.child, job.step, job.key), function(id, child)
     if not child.stopped then return end
     Steps.edit(task, id).stopped = nil
-    Links.add(task, $Index.clear, id, job.step)  -- So that it blocks its spawner.
+    Links.add(task, $Index.pending, id, job.step)
+    Children.count_reopened(Steps.edit(task, job.step), 1)
     Reopening.redo(task, id, child)
   end)
 end
