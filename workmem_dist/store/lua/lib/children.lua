@@ -17,6 +17,10 @@ function Children.count_reopened(spawner, count)
   tally(spawner, 'reopened_children', count)
 end
 
+local function is_pending(task, id, spawner)
+  return call('ZSCORE', task.key.links, join($Index.pending, id, spawner))
+end
+
 local function detach(task, id, child)
   local by = child.spawned.by
   Links.remove(task, $Index.clear, id, by)
@@ -124,7 +128,7 @@ end
 function Children.reopen_race(task, id, child)
   local spawned, entry = child.spawned, spawn_of(task, child)
   if not entry or entry.winner ~= id then return end
-  if not call('ZSCORE', task.key.links, join($Index.pending, id, spawned.by)) then return end  -- It is being spawned anew.
+  if not is_pending(task, id, spawned.by) then return end  -- It is being spawned anew.
   entry.winner = nil
   Journal.put(task, spawned.by, name_of(spawned), entry)
   Jobs.add_urgent(task, {kind = 'restart_losers', step = spawned.by, key = spawned.key})
@@ -133,11 +137,15 @@ end
 -- {step, key, cursor}
 function Children.restart_losers(task, job)
   return each_child(task, job, join($Index.child, job.step, job.key), function(id, child)
-    if not child.stopped then return end
-    Steps.edit(task, id).stopped = nil
+    if is_pending(task, id, job.step) then return end
+    local was_stopped = child.stopped or child.dropped
+    if Steps.ENDED[child.status] and not was_stopped then return Links.add(task, $Index.clear, id, job.step) end
+    Links.remove(task, $Index.clear, id, job.step)
     Links.add(task, $Index.pending, id, job.step)
     Children.count_reopened(Steps.edit(task, job.step), 1)
-    Reopening.redo(task, id, child)
+    if not was_stopped then return end
+    child.stopped, child.dropped = nil, nil
+    Reopening.redo(task, id, Steps.edit(task, id))
   end)
 end
 
