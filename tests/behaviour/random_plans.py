@@ -23,6 +23,7 @@ WAYS = {
 }
 LEAVES = {"set": "f", "note": "n", "constrain": "c"}
 CHAINED = ["slot", "tally", "trail"]
+LARGEST_TREE = 12
 
 
 def acts(step_id):
@@ -37,7 +38,20 @@ def random_plan(rng):
         style["habits"].append(rng.choice(["plan", "spawn"]))
     count = rng.randrange(2, 5) if "spawn" in style["habits"] else rng.randrange(3, 9)  # Trees grow fast.
     steps = _steps(rng, "s", count, style, above={}, value=None, outer=[])
+    while "spawn" in style["habits"] and _size(steps) > LARGEST_TREE:
+        steps = _steps(rng, "s", count, style, above={}, value=None, outer=[])
     return _with_chain(rng, steps, style) if rng.random() < 0.4 else steps
+
+
+def _size(steps, prefix=""):
+    size = len(steps)
+    for step in steps:
+        name = prefix + step.id
+        if "spawn" in step.input:
+            size += sum(_size(batch, f"{name}/") for batch in spawned_by(name, step.input, None))
+        if "plan" in step.input:
+            size += _size(added_by(step, 0)[0])
+    return size
 
 
 def added_by(step, value):
