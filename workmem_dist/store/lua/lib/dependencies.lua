@@ -59,8 +59,10 @@ local function release_one(task, parent_id, parent, id, is_spawner)
     tally(child, 'hits', 1)
     if not child.when and parent.skipped_for ~= 'when' then Links.add(task, $Index.cause, id, parent_id) end
   end
-  if child.basis or child.standing then Ordering.keep_behind(task, id, child, Ordering.floor_of(parent), is_spawner) end
-  if child.basis and parent.changed > child.basis and not Steps.ENDED[child.status] then
+  -- A spawner that has to run again, and has yet to spawn this child, will hear of it then.
+  local minds = not (is_spawner and child.dirty and parent.spawned.round ~= child.round)
+  if minds and (child.basis or child.standing) then Ordering.keep_behind(task, id, child, Ordering.floor_of(parent), is_spawner) end
+  if minds and child.basis and parent.changed > child.basis and not Steps.ENDED[child.status] then
     (is_spawner and Reopening.correct or Reopening.invalidate)(task, id, child)
   end
   if not child.pending and child.status == 'blocked' then decide(task, id, child) end

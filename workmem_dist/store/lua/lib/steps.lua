@@ -103,7 +103,7 @@ function Steps.finish(task, id, step, status, has_new_result, is_restored)
   end
   if step.has_children and not is_restored then
     if step.places then Places.trim(step) end
-    Jobs.add(task, {kind = 'settle_children', step = id, round = status ~= 'skipped' and (step.round or 0) or nil})
+    Jobs.add(task, {kind = 'settle_children', step = id, has_lost = step.stopped and true, round = status ~= 'skipped' and (step.round or 0) or nil})
   end
   Jobs.add(task, {kind = 'release', step = id})
 end
