@@ -163,7 +163,8 @@ class Agent:
         result = f"r{name} is {value}"
         if "ask" in does and value % 2:
             result += f", told {await claim.ask(f'Is {value} right?')}"
-        if "act" in does and value % 5:
+        is_under_a_racer = any(name.startswith(f"{racer}/") for racer in self.racers)  # An effect outlasts a loss.
+        if "act" in does and value % 5 and not is_under_a_racer:
             result += f", paid {await claim.once('pay', act, idempotent=script['offset'] % 2)}"
         await write(claim, does, value)
         if script.get("wording"):

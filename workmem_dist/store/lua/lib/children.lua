@@ -153,7 +153,7 @@ end
 -- If it has lost a race, their work is withdrawn too, unless that would need a person's consent.
 function Children.settle_children(task, job)
   return each_child(task, job, join($Index.child, job.step), function(id, child)
-    if child.spawned.round ~= job.round or (job.has_lost and child.status == 'succeeded' and not child.effects) then
+    if child.spawned.round ~= job.round or (job.has_lost and not (child.spawned.awaited or child.stopped or child.effects)) then
       drop(task, id, Steps.edit(task, id))
     elseif child.spawned.awaited then
       stop(task, id, Steps.edit(task, id), "step '" .. job.step .. "', which spawned it, has ended")
