@@ -189,7 +189,9 @@ class Memos:
         if step and step.carry is not None:
             await self._carry(step.carry, found)
         self._has_loose_notes = step is not None and await self._has_notes_outside(found, step.notes_from)
-        stale = await self._first_that_lost_a_race(found, step.contested) if step and step.contested else None
+        # A redo queues for its fact without having lost it, and a spawner's own children may have moved it on.
+        contested = step.contested if step and not (step.serial and step.passed) else None
+        stale = await self._first_that_lost_a_race(found, contested) if contested else None
         for key, memo in reversed(found.items()):
             self._expected |= {name: (digest, key) for name, digest in memo.given.items()}
         self._stored, self._order = found, [*found]
