@@ -13,6 +13,7 @@ from workmem_dist.model.names import MAX_NAME
 from workmem_dist.model.plan import MAX_STEPS, Step, check_plan
 from workmem_dist.model.records import ENDED, Outcome
 from workmem_dist.store import plan_rows
+from workmem_dist.store.advance import Grant
 from workmem_dist.store.schema.requests import Edit, Page
 from workmem_dist.store.schema.rows import JournalEntry, SpecRow, StepRow, Wait
 from workmem_dist.store.spawn_rows import SpawnChange, add_spawns
@@ -36,12 +37,12 @@ class _Spawn(NamedTuple):
 
 class Children:
     def __init__(
-        self, task: TaskStore, step_id: str, spec: SpecRow, journal: Journal, facts: StagedFacts, memos: Memos
+        self, task: TaskStore, grant: Grant, spec: SpecRow, journal: Journal, facts: StagedFacts, memos: Memos
     ) -> None:
         self.unsent: dict[str, _Spawn] = {}
-        self._task, self._id, self._journal, self._facts = task, step_id, journal, facts
-        self._memos = memos
-        self._ancestors = (*spec.ancestors, step_id)
+        self._task, self._id, self._journal, self._facts = task, grant.step, journal, facts
+        self._memos, self._serial = memos, grant.serial
+        self._ancestors = (*spec.ancestors, grant.step)
         self._chunks: Chunks = {}
 
     async def spawn(self, steps: Iterable[Step], until: str) -> Outcome:
@@ -145,6 +146,8 @@ class Children:
         found = await self._task.steps.with_results([*ids.values()])
         if any(found[id][0].status not in ENDED for id in ([entry.winner] if entry.winner else found)):
             await self._journal.park(None, "waits for a child that is being redone")
+        if self._serial and (own := await self._task.steps.one(self._id)) and own.serial != self._serial:
+            await self._journal.park(None, "will run again, to see the children that ended while it ran")
         await self._go_past({id: row for id, (row, _) in found.items()})
         results, errors, has_failed = {}, {}, False
         for name, id in ids.items():

@@ -84,7 +84,7 @@ class Transaction:
 
     @cached_property
     def children(self) -> Children:
-        return Children(self.task, self.grant.step, self.spec, self.journal, self.facts, self.memos)
+        return Children(self.task, self.grant, self.spec, self.journal, self.facts, self.memos)
 
     @cached_property
     def permits(self) -> Permits:
