@@ -54,13 +54,15 @@ local function release_one(task, parent_id, parent, id, is_spawner)
   local edge = parent_id .. '\t' .. id
   Links.remove(task, $Index.pending, edge)
   Links.add(task, hit and $Index.hit or $Index.clear, edge)
-  tally(child, 'pending', -1)
+  if is_spawner then Children.count_reopened(child, -1) else tally(child, 'pending', -1) end
   if hit then
     tally(child, 'hits', 1)
     if not child.when and parent.skipped_for ~= 'when' then Links.add(task, $Index.cause, id, parent_id) end
   end
-  if child.basis or child.standing then Ordering.keep_behind(task, id, child, Ordering.floor_of(parent)) end
-  if child.basis and parent.changed > child.basis and not Steps.ENDED[child.status] then
+  -- A spawner that has to run again, and has yet to spawn this child, will hear of it then.
+  local minds = not (is_spawner and child.dirty and parent.spawned.round ~= child.round)
+  if minds and (child.basis or child.standing) then Ordering.keep_behind(task, id, child, Ordering.floor_of(parent), is_spawner) end
+  if minds and child.basis and parent.changed > child.basis and not Steps.ENDED[child.status] then
     (is_spawner and Reopening.correct or Reopening.invalidate)(task, id, child)
   end
   if not child.pending and child.status == 'blocked' then decide(task, id, child) end
@@ -98,7 +100,7 @@ function Dependencies.block_dependants(task, job)
       Links.remove(task, index, job.step, id)
       Links.add(task, $Index.pending, job.step, id)
       local is_awaited = id == spawner and Children.await_again(task, Steps.edit(task, job.step))
-      if not is_awaited then tally(child, 'pending', 1) end
+      if id ~= spawner then tally(child, 'pending', 1) elseif not is_awaited then Children.count_reopened(child, 1) end
       if index == $Index.hit then
         tally(child, 'hits', -1)
         Links.remove(task, $Index.cause, id, job.step)
