@@ -11,12 +11,16 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from chaos.run import Tally, run
+from chaos.audit import Tally
+from chaos.run import run
 from chaos.sabotage import PATCHES, copy_without
 from rig.machine import MissingProgram
 from rig.servers import server_program
 
-SHARES = {"single": 3, "sentinel": 1}
+# Tasks at once, when the topologies run side by side. A step costs least on one server.
+SHARES = {"single": 56, "sentinel": 10, "cluster": 8}
+MOST_ALONE = 32
+PROGRESS_SECONDS = 30
 
 
 def parse() -> argparse.Namespace:
@@ -24,7 +28,7 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--steps", type=int, help="at least so many succeed (100,000; 3,000 with --sabotage)")
     parser.add_argument("--faults", type=int, help="at least so many are injected (1,000; 150 with --sabotage)")
-    parser.add_argument("--topology", choices=list(SHARES), help="only this one (both; single with --sabotage)")
+    parser.add_argument("--topology", choices=list(SHARES), help="only this one (all three; single with --sabotage)")
     parser.add_argument("--patience", type=float, default=45, help="seconds without progress that count as stuck (45)")
     parser.add_argument("--sabotage", choices=list(PATCHES), help="run a scratch copy that lacks this safeguard")
     parser.add_argument("--folder", type=Path, help=argparse.SUPPRESS)
@@ -52,8 +56,21 @@ def listed(counts: Counter[str]) -> str:
     return ", ".join(f"{name} {count:,}" for name, count in sorted(counts.items()))
 
 
+def summed(tallies: dict[str, Tally]) -> Tally:
+    total = Tally()
+    for tally in tallies.values():
+        total.work += tally.work
+        total.faults += tally.faults
+        total.breaches += tally.breaches
+    return total
+
+
+def headline(tally: Tally, seconds: float) -> str:
+    return f"{tally.work['steps']:,} steps and {tally.faults.total():,} faults in {seconds:.0f} s"
+
+
 def report(name: str, tally: Tally, seconds: float) -> None:
-    print(f"{name}: {tally.work['steps']:,} steps and {tally.faults.total():,} faults in {seconds:.0f} s")
+    print(f"{name}: {headline(tally, seconds)}")
     print(f"  work: {listed(tally.work)}\n  faults: {listed(tally.faults)}", flush=True)
     shown: Counter[str] = Counter()
     for task_id, (promise, detail) in tally.breaches:
@@ -64,6 +81,36 @@ def report(name: str, tally: Tally, seconds: float) -> None:
         print(f"  breaches: {', '.join(f'{count} of {promise}' for promise, count in sorted(shown.items()))}")
 
 
+async def run_all(options: argparse.Namespace, folder: Path) -> dict[str, Tally]:
+    """Side by side, as each waits through much of its faults. They go on until their sums are reached."""
+    steps, faults = options.steps or 100_000, options.faults or 1000
+    shares = {options.topology: MOST_ALONE} if options.topology else SHARES
+    tallies, began = {name: Tally() for name in shares}, time.monotonic()
+
+    def goes_on(own: Tally) -> bool:
+        total = summed(tallies)
+        is_short = total.work["steps"] < steps or total.faults.total() < faults or not own.work["tasks"]
+        return is_short and not total.breaches
+
+    async def show_progress() -> None:
+        while True:
+            await asyncio.sleep(PROGRESS_SECONDS)
+            each = listed(Counter({name: tally.work["steps"] for name, tally in tallies.items()}))
+            print(f"so far: {headline(summed(tallies), time.monotonic() - began)} ({each})", flush=True)
+
+    async def run_one(name: str, tally: Tally) -> None:
+        at_once = min(shares[name], steps // 100 + 1)
+        await run(folder / name, tally, lambda: goes_on(tally), at_once, options.seed, options.patience)
+        report(name, tally, time.monotonic() - began)
+
+    async with asyncio.TaskGroup() as group:
+        progress = group.create_task(show_progress())
+        await asyncio.wait([group.create_task(run_one(name, tally)) for name, tally in tallies.items()])
+        progress.cancel()
+    print(f"in all: {headline(summed(tallies), time.monotonic() - began)}")
+    return tallies
+
+
 def main() -> int:
     options = parse()
     folder = options.folder or Path(tempfile.mkdtemp(prefix="workmem-chaos-"))
@@ -71,17 +118,8 @@ def main() -> int:
         become_sabotaged(options, folder)
     os.environ.pop("WORKMEM_LONG_TERM", None)  # The run must never write to a store of the user's.
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
-    shares = {options.topology: 1} if options.topology else SHARES
     print(f"seed {options.seed}, logs in {folder}", flush=True)
-    broken = 0
-    for name, share in shares.items():
-        totals = (options.steps or 100_000, options.faults or 1000)
-        steps, faults = (-(-total * share // sum(shares.values())) for total in totals)
-        began = time.monotonic()
-        tally = asyncio.run(run(folder / name, name == "sentinel", options.seed, steps, faults, options.patience))
-        report(name, tally, time.monotonic() - began)
-        broken += len(tally.breaches)
-    if broken:
+    if broken := len(summed(asyncio.run(run_all(options, folder))).breaches):
         print(f"FAILED with {broken:,} breaches; the journals, evidence and logs stay in {folder}")
         return 1
     shutil.rmtree(folder)

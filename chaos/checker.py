@@ -3,19 +3,14 @@
 from collections import Counter
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 from chaos import plans
+from chaos.breaches import Breach, differ
 from chaos.evidence import Evidence
 from chaos.journal import Entry, effects
 from chaos.reference import Expected, expect
-
-
-class Breach(NamedTuple):
-    """`promise` is its number in docs/concepts.md, or "once" or "stuck"."""
-
-    promise: str
-    detail: str
+from chaos.wait_checks import check_waits
 
 
 def check(evidence: Evidence, journal: list[Entry]) -> list[Breach]:
@@ -23,19 +18,11 @@ def check(evidence: Evidence, journal: list[Entry]) -> list[Breach]:
         return list(_damaged(evidence))
     breaches = [*_fencing(evidence, journal), *_repeats(evidence), *_contexts(journal), *_effects(evidence, journal)]
     breaches += [*_consent(evidence, journal), *_payments(evidence, journal), *_undamaged(evidence)]
+    breaches += check_waits(evidence, journal)
     if evidence.stuck:
         return [*breaches, Breach("stuck", evidence.stuck)]
-    expected = expect(evidence.plan)
+    expected = expect(evidence.plan, evidence.results)
     return [*breaches, *_ending(evidence, expected), *_writes(evidence, expected), *_shown(evidence, journal)]
-
-
-def _differ(promise: str, what: str, found: Any, wanted: Any) -> Iterator[Breach]:
-    if found == wanted:
-        return
-    if isinstance(found, dict):
-        keys = [key for key in found | wanted if found.get(key) != wanted.get(key)]
-        found, wanted = ({key: side.get(key) for key in keys} for side in (found, wanted))
-    yield Breach(promise, f"{what}: found {found!r:.200}, expected {wanted!r:.200}")
 
 
 def _fencing(evidence: Evidence, journal: list[Entry]) -> Iterator[Breach]:
@@ -51,7 +38,7 @@ def _fencing(evidence: Evidence, journal: list[Entry]) -> Iterator[Breach]:
             if step in holder:
                 yield Breach("1", f"{step} was claimed while attempt {holder[step]} held it")
             holder[step] = int(event.data["attempt"])
-            yield from _differ("4", f"the number of an attempt at {step}", holder[step], started[step])
+            yield from differ("4", f"the number of an attempt at {step}", holder[step], started[step])
         elif event.type == "note.added":
             noted_under[event.data["ref"]] = holder.get(step)
         elif event.type == "step.succeeded" and step in holder:
@@ -61,7 +48,7 @@ def _fencing(evidence: Evidence, journal: list[Entry]) -> Iterator[Breach]:
     for entry in journal:
         if entry.kind == "noted":
             ref = entry.data["ref"]
-            yield from _differ("1", f"the holder of {entry.step} at {ref}", noted_under.get(ref), entry.attempt)
+            yield from differ("1", f"the holder of {entry.step} at {ref}", noted_under.get(ref), entry.attempt)
             if f"note of {entry.run}" not in evidence.notes.get(ref, ""):
                 yield Breach("7", f"{ref} does not read back as {entry.step} wrote it")
     returned = {entry.run: entry for entry in journal if entry.kind == "returned"}
@@ -70,21 +57,21 @@ def _fencing(evidence: Evidence, journal: list[Entry]) -> Iterator[Breach]:
         if not source or (source.step, source.data["result"]) != (step, result):
             yield Breach("1", f"no handler of {step} returned {result}")
             continue
-        yield from _differ("1", f"the attempt whose result of {step} stands", source.attempt, committer.get(step))
+        yield from differ("1", f"the attempt whose result of {step} stands", source.attempt, committer.get(step))
         standing = {parent: evidence.results.get(parent, {}).get("run") for parent in source.data["inputs"]}
-        yield from _differ("1", f"the results that {step} built on", source.data["inputs"], standing)
+        yield from differ("1", f"the results that {step} built on", source.data["inputs"], standing)
 
 
 def _repeats(evidence: Evidence) -> Iterator[Breach]:
     for call, replies in (("increment", evidence.totals), ("set", evidence.versions)):
         known = replies[: replies.index(None)] if None in replies else replies
-        yield from _differ("4", f"the replies to {call}", known, list(range(1, len(known) + 1)))
+        yield from differ("4", f"the replies to {call}", known, list(range(1, len(known) + 1)))
     if not evidence.stuck and None not in evidence.totals:
-        yield from _differ("4", "the count of calls", evidence.facts.get("calls"), len(evidence.totals))
-    yield from _differ("4", "task.created events", sum(event.type == "task.created" for event in evidence.events), 1)
-    yield from _differ("4", "distinct notes", len(set(evidence.notes.values())), len(evidence.notes))
+        yield from differ("4", "the count of calls", evidence.facts.get("calls"), len(evidence.totals))
+    yield from differ("4", "task.created events", sum(event.type == "task.created" for event in evidence.events), 1)
+    yield from differ("4", "distinct notes", len(set(evidence.notes.values())), len(evidence.notes))
     versions = Counter((e.data["key"], e.data["version"]) for e in evidence.events if e.type == "fact.written")
-    yield from _differ("4", "versions announced twice", [version for version, n in versions.items() if n > 1], [])
+    yield from differ("4", "versions announced twice", [version for version, n in versions.items() if n > 1], [])
 
 
 def _contexts(journal: list[Entry]) -> Iterator[Breach]:
@@ -99,10 +86,10 @@ def _contexts(journal: list[Entry]) -> Iterator[Breach]:
 
 def _effects(evidence: Evidence, journal: list[Entry]) -> Iterator[Breach]:
     acts = effects(journal)
-    yield from _differ("once", "steps that acted twice", [step for step, runs in acts.items() if len(runs) > 1], [])
+    yield from differ("once", "steps that acted twice", [step for step, runs in acts.items() if len(runs) > 1], [])
     for step, result in evidence.results.items():
         if "receipt" in result:
-            yield from _differ("once", f"the receipt of {step}", [result["receipt"]], acts.get(step, [])[:1])
+            yield from differ("once", f"the receipt of {step}", [result["receipt"]], acts.get(step, [])[:1])
 
 
 def _consent(evidence: Evidence, journal: list[Entry]) -> Iterator[Breach]:
@@ -138,15 +125,13 @@ def _payments(evidence: Evidence, journal: list[Entry]) -> Iterator[Breach]:
 def _shown(evidence: Evidence, journal: list[Entry]) -> Iterator[Breach]:
     """What a step took from a context, a page or a hit counts as read."""
     stubs = sorted(result["stub"] for result in evidence.results.values() if "stub" in result)
-    yield from _differ("11", "stubs", stubs, list(range(1, len(stubs) + 1)))
-    yield from _differ("11", "the last stub", evidence.facts.get("stub"), plans.worded("stub", len(stubs)))
+    yield from differ("11", "stubs", stubs, list(range(1, len(stubs) + 1)))
+    yield from differ("11", "the last stub", evidence.facts.get("stub"), plans.worded("stub", len(stubs)))
     facts = evidence.plan.facts | dict(evidence.plan.corrections)
     standing = {result["run"] for result in evidence.results.values()}
     for entry in journal:
         if entry.kind == "shown" and entry.run in standing:
-            yield from _differ(
-                "11", f"what {entry.step} stands on", entry.data, {key: facts[key] for key in entry.data}
-            )
+            yield from differ("11", f"what {entry.step} stands on", entry.data, {key: facts[key] for key in entry.data})
 
 
 def _damaged(evidence: Evidence) -> Iterator[Breach]:
@@ -162,16 +147,16 @@ def _undamaged(evidence: Evidence) -> Iterator[Breach]:
 
 def _ending(evidence: Evidence, expected: Expected) -> Iterator[Breach]:
     values = {step: result["value"] for step, result in evidence.results.items()}
-    yield from _differ("2", "results", values, expected.values)
-    yield from _differ("5", "the status", evidence.status, expected.status)
-    yield from _differ("5", "whether wait raised", evidence.raised, expected.status == "failed")
+    yield from differ("2", "results", values, expected.values)
+    yield from differ("5", "the status", evidence.status, expected.status)
+    yield from differ("5", "whether wait raised", evidence.raised, expected.status == "failed")
     for step in expected.failed | expected.skipped_for_failure:
         if "planned failure" not in evidence.errors.get(step, ""):
             yield Breach("5", f"{step} does not name its cause: {evidence.errors.get(step)}")
     life = [e.type for e in evidence.events if e.type in ("task.succeeded", "task.failed", "task.reopened")]
-    yield from _differ("5", "the last ending announced", life[-1:], [f"task.{evidence.status}"])
+    yield from differ("5", "the last ending announced", life[-1:], [f"task.{evidence.status}"])
     twice = [pair for pair in pairwise(life) if "task.reopened" not in pair]
-    yield from _differ("4", "endings announced with no reopening between", twice, [])
+    yield from differ("4", "endings announced with no reopening between", twice, [])
 
 
 def _writes(evidence: Evidence, expected: Expected) -> Iterator[Breach]:
@@ -187,15 +172,15 @@ def _writes(evidence: Evidence, expected: Expected) -> Iterator[Breach]:
     base = {key: plans.worded(key, number) for key, number in (plan.facts | dict(plan.corrections)).items()}
     kept = {f"kept:{step}": result["run"] for step, result in having("promote").items()}
     assigned = {f"out:{step}": result["run"] for step, result in having("set").items()} | kept | base
-    yield from _differ("2", "facts", {key: facts[key] for key in facts if ":" in key or key in base}, assigned)
-    yield from _differ("2", "the counter", facts.get("count", 0), sum(r["value"] for r in having("count").values()))
+    yield from differ("2", "facts", {key: facts[key] for key in facts if ":" in key or key in base}, assigned)
+    yield from differ("2", "the counter", facts.get("count", 0), sum(r["value"] for r in having("count").values()))
     paid = 2 * sum(result["value"] for result in having("turns").values())
-    yield from _differ("13", "what memos and tools added", facts.get("paid", 0), paid)
+    yield from differ("13", "what memos and tools added", facts.get("paid", 0), paid)
     items = Counter(result["run"] for result in having("list").values())
-    yield from _differ("2", "list items", dict(Counter(facts.get("list", []))), dict(items))
-    yield from _differ("3", "the updated sum", facts.get("sum", 0), sum(r["value"] for r in having("update").values()))
+    yield from differ("2", "list items", dict(Counter(facts.get("list", []))), dict(items))
+    yield from differ("3", "the updated sum", facts.get("sum", 0), sum(r["value"] for r in having("update").values()))
     tickets = sorted(result["ticket"] for result in having("ticket").values())
-    yield from _differ("3", "tickets", tickets, list(range(1, len(tickets) + 1)))
-    yield from _differ("3", "the last ticket", facts.get("ticket", 0), len(tickets))
+    yield from differ("3", "tickets", tickets, list(range(1, len(tickets) + 1)))
+    yield from differ("3", "the last ticket", facts.get("ticket", 0), len(tickets))
     promoted = sorted(kept.items()) if evidence.status == "succeeded" else []
-    yield from _differ("8", "the records of its scope", sorted(evidence.records), promoted)
+    yield from differ("8", "the records of its scope", sorted(evidence.records), promoted)

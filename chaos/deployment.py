@@ -1,6 +1,8 @@
 """The servers of a run, each behind a proxy: one alone, or a primary and a replica under three Sentinels."""
 
 import asyncio
+import random
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack, suppress
@@ -15,6 +17,7 @@ from rig.topologies import SERVICE, can_fail_over, sentinel_config
 
 # docs/failures.md: writes are not awaited in the first two seconds after a replica attaches.
 REPLICA_NOTICED_SECONDS = 3
+OPTIONS = (*DURABLE, "--auto-aof-rewrite-min-size", "16mb")
 
 
 async def until(what: str, holds: Callable[[], Awaitable[bool]]) -> None:
@@ -27,63 +30,91 @@ async def until(what: str, holds: Callable[[], Awaitable[bool]]) -> None:
     raise TimeoutError(f"gave up waiting for {what}")
 
 
-async def _start(node: Node, *options: object) -> None:
+async def start_node(node: Node, *options: object) -> None:
     node.launch(*options)
     await until("a server to start", lambda: asyncio.to_thread(node.is_ready))
 
 
-class Deployment:
-    def __init__(self, folder: Path, replicated: bool, injected: Counter[str]) -> None:
+class Deployment(ABC):
+    url: str
+
+    def __init__(self, folder: Path, injected: Counter[str]) -> None:
         self.traps: list[Trap] = []
-        self._folder = folder
-        self._nodes = [Node(folder, *DURABLE, "--auto-aof-rewrite-min-size", "16mb") for _ in range(1 + replicated)]
-        self._proxies = [TrappedProxy(node.port, self.traps, injected) for node in self._nodes]
-        self.sentinels: list[Node] = []
-        self._leader = 0
+        self._folder, self._injected = folder, injected
+        self._proxies: list[TrappedProxy] = []
 
-    @property
-    def primary(self) -> Node:
-        return self._nodes[self._leader]
+    @abstractmethod
+    async def start(self, stack: AsyncExitStack) -> None: ...
 
-    @property
-    def url(self) -> str:
-        if self.sentinels:
-            return f"redis+sentinel://{','.join(f'{HOST}:{node.port}' for node in self.sentinels)}/{SERVICE}"
-        return self._proxies[0].url
+    @abstractmethod
+    async def primaries(self) -> list[Node]: ...
 
-    async def start(self, stack: AsyncExitStack) -> None:
-        for node in self._nodes:
-            stack.callback(node.kill)
-        for number, proxy in enumerate(self._proxies):
-            await stack.enter_async_context(proxy.serving())
-            await self._start_node(number)
-        if len(self._nodes) > 1:
-            await until("the replica to catch up", self._is_replicated)
-            config = sentinel_config(self._proxies[0].port, down_after=1.5, failover_timeout=3)
-            self.sentinels = [Node(self._folder, "--sentinel", config=config) for _ in range(3)]
-            for sentinel in self.sentinels:
-                stack.callback(sentinel.kill)
-                await _start(sentinel)
-            await until("the Sentinels to meet", self._can_fail_over)
+    @abstractmethod
+    async def strike(self, rng: random.Random) -> str:
+        """Breaks a server and mends it. Returns the name of the fault."""
+
+    async def keys(self, pattern: str) -> list[tuple[Node, str]]:
+        return [(node, key) for node in await self.primaries() for key in await node.ask("KEYS", pattern)]
 
     async def damage(self, namespace: str, task_id: str, command: str, name: str) -> None:
         """Deletes a key of a task, or with SET gives it the wrong type."""
 
         async def is_done() -> bool:
-            for index in await self.primary.ask("KEYS", f"workmem:{namespace}:{{*}}:tasks"):
-                if handle := await self.primary.ask("HGET", index, task_id):
+            for node, index in await self.keys(f"workmem:{namespace}:{{*}}:tasks"):
+                if handle := await node.ask("HGET", index, task_id):
                     key = f"{index.removesuffix('tasks')}task:{handle}:{name}"
-                    await self.primary.ask(command, key, *["garbage"] * (command == "SET"))
+                    await node.ask(command, key, *["garbage"] * (command == "SET"))
                     return True
             return False
 
         await until(f"task {task_id} to be damaged", is_done)
 
-    async def restart(self) -> None:
-        self.primary.kill()
-        await self._start_node(self._leader)
+    async def _proxy(self, stack: AsyncExitStack, port: int) -> TrappedProxy:
+        self._proxies.append(TrappedProxy(port, self.traps, self._injected))
+        return await stack.enter_async_context(self._proxies[-1].serving())
 
-    async def fail_over(self, kill: bool) -> None:
+
+class Single(Deployment):
+    async def start(self, stack: AsyncExitStack) -> None:
+        self._node = Node(self._folder, *OPTIONS)
+        stack.callback(self._node.kill)
+        self.url = (await self._proxy(stack, self._node.port)).url
+        await start_node(self._node)
+
+    async def primaries(self) -> list[Node]:
+        return [self._node]
+
+    async def strike(self, rng: random.Random) -> str:
+        self._node.kill()
+        await start_node(self._node)
+        return "restart Redis"
+
+
+class Watched(Deployment):
+    async def start(self, stack: AsyncExitStack) -> None:
+        self._nodes, self._leader = [Node(self._folder, *OPTIONS) for _ in range(2)], 0
+        for number, node in enumerate(self._nodes):
+            stack.callback(node.kill)
+            await self._proxy(stack, node.port)
+            await self._start_node(number)
+        await until("the replica to catch up", self._is_replicated)
+        config = sentinel_config(self._proxies[0].port, down_after=3, failover_timeout=3)
+        self.sentinels = [Node(self._folder, "--sentinel", config=config) for _ in range(3)]
+        for sentinel in self.sentinels:
+            stack.callback(sentinel.kill)
+            await start_node(sentinel)
+        await until("the Sentinels to meet", self._can_fail_over)
+        self.url = f"redis+sentinel://{','.join(f'{HOST}:{node.port}' for node in self.sentinels)}/{SERVICE}"
+
+    async def primaries(self) -> list[Node]:
+        return [self._nodes[self._leader]]
+
+    async def strike(self, rng: random.Random) -> str:
+        kill = self._injected["failover by kill"] <= self._injected["failover by order"]
+        await self._fail_over(kill)
+        return "failover by kill" if kill else "failover by order"
+
+    async def _fail_over(self, kill: bool) -> None:
         """Either the primary dies, or it is demoted while it still takes writes."""
         await until("a replica that the Sentinels can promote", self._can_fail_over)
         old, new = self._leader, 1 - self._leader
@@ -96,7 +127,7 @@ class Deployment:
             return all(int(port) == self._proxies[new].port for _, port in named)
 
         if kill:
-            self.primary.kill()
+            self._nodes[old].kill()
         else:
             await until("a Sentinel to begin the failover", is_ordered)
         await until("the Sentinels to promote the replica", is_promoted)
@@ -109,7 +140,7 @@ class Deployment:
 
     async def _start_node(self, number: int) -> None:
         follow = () if number == self._leader else ("--replicaof", HOST, self._proxies[self._leader].port)
-        await _start(self._nodes[number], "--replica-announce-port", self._proxies[number].port, *follow)
+        await start_node(self._nodes[number], "--replica-announce-port", self._proxies[number].port, *follow)
 
     async def _is_replicated(self) -> bool:
         return bool((await self._nodes[1 - self._leader].ask("ROLE"))[3] == "connected")

@@ -1,5 +1,6 @@
 """Plays the application and the operator for one task, through the same faulty network."""
 
+import asyncio
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -10,7 +11,7 @@ from typing import TypeVar
 
 from chaos import journal, plans
 from chaos.deployment import Deployment
-from chaos.evidence import Event, Evidence
+from chaos.evidence import Event, Evidence, Item, Message
 from chaos.handlers import NAMESPACE, step_of
 from workmem_dist import Conflict, Memory, NotFound, Outcome, Task, TaskFailed, Unavailable
 
@@ -34,13 +35,19 @@ async def collect(items: Callable[[], AsyncIterator[T]]) -> list[T]:
     return await insist(read)
 
 
+def _mail_for(plan: plans.Plan) -> list[tuple[str, str | None]]:
+    """The name and the step of each message."""
+    letters = [("mail", spec.id) for spec in plan.specs if "receive" in spec.does] * plans.LETTERS
+    return [*letters, *(("job", None) for spec in plan.specs if "pool" in spec.does)]
+
+
 class Driver:
     def __init__(self, memory: Memory, folder: Path, patience: float, actions: Counter[str]) -> None:
         self._memory, self._folder, self._patience, self._actions = memory, folder, patience, actions
 
     async def run(self, plan: plans.Plan) -> Evidence:
         task, evidence = await self._create(plan), Evidence(plan)
-        await self._write_facts(task, evidence)
+        await asyncio.gather(self._write_facts(task, evidence), self._send(task, evidence))
         try:
             for key, value in plan.corrections:
                 if value % 2:  # The others meet the task while it runs.
@@ -81,8 +88,9 @@ class Driver:
     async def _create(self, plan: plans.Plan) -> Task:
         facts = {key: plans.worded(key, number) for key, number in (plan.facts | {"stub": 0}).items()}
         create = partial(self._memory.create_task, plans.GOAL, [step_of(spec) for spec in plan.specs], id=plan.id)
+        keep_open = bool(plan.damage or _mail_for(plan))  # A task that has ended takes no message.
         return await insist(
-            partial(create, facts=facts, constraints=[plans.CONSTRAINT], scope=plan.id, keep_open=bool(plan.damage))
+            partial(create, facts=facts, constraints=[plans.CONSTRAINT], scope=plan.id, keep_open=keep_open)
         )
 
     async def _write_facts(self, task: Task, evidence: Evidence) -> None:
@@ -98,6 +106,20 @@ class Driver:
                 evidence.versions.append(-1)
             except Unavailable:
                 evidence.versions.append(None)
+
+    async def _send(self, task: Task, evidence: Evidence) -> None:
+        """Some come before their step asks, and some after. One with an unknown outcome is followed by another."""
+        for name, step in (mail := _mail_for(evidence.plan)):
+            while True:
+                value = len(evidence.messages)
+                with suppress(Unavailable):
+                    await task.send(name, value, step=step)
+                    break
+                evidence.messages.append(Message(step, value, False))
+            evidence.messages.append(Message(step, value, True))
+            await asyncio.sleep(1 / len(mail))
+        if mail:
+            await insist(task.finish)
 
     async def _ending(self, task: Task) -> tuple[Outcome, bool]:
         """Sees the task to an end that no fault caused. Also returns whether `wait` raised."""
@@ -122,16 +144,17 @@ class Driver:
                 summary = await insist(task.summary)
             if summary.counts != counts:
                 counts, moved = summary.counts, time.monotonic()
-            if counts.get("waiting"):
+            elif counts.get("waiting"):
                 await self._answer(task)
         snapshot = await insist(task.snapshot)
         raise TimeoutError(f"{snapshot.status} with steps {snapshot.counts} and reasons {snapshot.reasons}")
 
     async def _answer(self, task: Task) -> None:
         for step_id, step in (await insist(task.snapshot)).steps.items():
-            if step.status == "waiting":
+            if step.status == "waiting" and step.question is not None:
                 with suppress(Conflict, Unavailable):
-                    await task.answer(step_id, "yes")
+                    answer = f"Yes to: {step.question}" if str(step.question).startswith("May ") else "yes"
+                    await task.answer(step_id, answer, question=step.question)
                     self._actions["questions answered"] += 1
 
     async def _repair(self, task: Task, outcome: Outcome) -> bool:
@@ -154,7 +177,11 @@ class Driver:
 
     async def _gather(self, task: Task, evidence: Evidence) -> None:
         events = await collect(partial(task.events, follow=False))
-        evidence.events = [Event(event.type, event.step_id, event.data) for event in events]
+        evidence.events = [Event(event.type, event.step_id, event.data, event.at.timestamp()) for event in events]
+        output = await collect(partial(task.output, follow=False))
+        evidence.output = [
+            Item(item.step_id, item.attempt, item.data, int(item.id.split("-")[0]) / 1000) for item in output
+        ]
         records = await collect(partial(self._memory.export_records, task.id))
         evidence.records = [(record.key, record.value) for record in records]
         for event in events:

@@ -11,6 +11,22 @@ class Event(Struct, array_like=True):
     type: str
     step: str | None
     data: dict[str, str]
+    at: float = 0
+
+
+class Message(Struct, array_like=True):
+    """It is not sure if its `send` raised `Unavailable`."""
+
+    step: str | None
+    value: int
+    is_sure: bool
+
+
+class Item(Struct, array_like=True):
+    step: str
+    attempt: int
+    data: Any
+    at: float
 
 
 class Evidence(Struct):
@@ -29,6 +45,8 @@ class Evidence(Struct):
     errors: dict[str, str] = {}
     events: list[Event] = []
     records: list[tuple[str, Any]] = []
+    messages: list[Message] = []
+    output: list[Item] = []
     notes: dict[str, str] = {}
     totals: list[int | None] = []
     versions: list[int | None] = []

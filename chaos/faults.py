@@ -26,6 +26,18 @@ NETWORK = {
 }
 # Most calls are reads, so most traps wait for one kind of write.
 MARKERS = (b"", b"", b'"complete"', b'"complete"', b'"write":', b'"write":', b'"action"', b'"note"')
+# These are rarer, and would crowd the others out if they were laid as often.
+RARE_MARKERS = (
+    b'"wait":',
+    b'"permit":',
+    b'"mail"',
+    b'"job"',
+    b'"open_spawn"',
+    b'"ticket":',
+    b'"question"',
+    b"shared search",
+    b'"item ',
+)
 
 
 class Faults:
@@ -51,8 +63,13 @@ class Faults:
 
     async def _network(self, rng: random.Random) -> None:
         ((action, side),) = rng.choices(list(NETWORK), list(NETWORK.values()))
-        self._deployment.traps.append(Trap(rng.choice(MARKERS), Fault(action, side, rng.uniform(0.05, 0.6))))
-        del self._deployment.traps[:-8]
+        self._deployment.traps.append(
+            Trap(
+                rng.choice(RARE_MARKERS if rng.random() < 0.35 else MARKERS),
+                Fault(action, side, rng.uniform(0.05, 0.6)),
+            )
+        )
+        del self._deployment.traps[:-16]
 
     async def _process(self, rng: random.Random) -> None:
         place, action = rng.randrange(len(KINDS)), rng.choice(["kill", "kill", "pause", "freeze"])
@@ -70,10 +87,5 @@ class Faults:
         flag.unlink(missing_ok=True)
 
     async def _server(self, rng: random.Random) -> None:
-        if not self._deployment.sentinels:
-            await self._deployment.restart()
-            self._injected["restart Redis"] += 1
-            return
-        kill = self._injected["failover by kill"] <= self._injected["failover by order"]
-        await self._deployment.fail_over(kill)
-        self._injected["failover by kill" if kill else "failover by order"] += 1
+        fault = await self._deployment.strike(rng)
+        self._injected[fault] += 1

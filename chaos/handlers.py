@@ -8,12 +8,13 @@ import re
 import secrets
 import threading
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from chaos import journal, plans
+from chaos import journal, plans, waits
 from chaos.turns import take_turns
 from workmem_dist import Claim, Coordinator, Crew, PermanentError, Retry, Step, Unavailable, connect
 
@@ -27,10 +28,11 @@ def count_tokens(text: str) -> int:
 
 
 def step_of(spec: plans.Spec) -> Step:
+    """A child is given by the last part of its id."""
     return Step(
-        spec.id,
+        spec.id.rpartition("/")[2],
         plans.INSTRUCTION,
-        after=spec.after,
+        after=[id.rpartition("/")[2] for id in spec.after],
         input=msgspec.to_builtins(spec),
         when=spec.when,
         allow_failure=spec.allow_failure,
@@ -41,8 +43,10 @@ async def handle(claim: Claim, folder: Path) -> dict[str, Any]:
     """Everything that it writes names its run, so that the checker can tell whose writes landed."""
     spec, run = msgspec.convert(claim.step.input, plans.Spec), secrets.token_hex(6)
 
-    def log(kind: str, **data: Any) -> None:
-        journal.write(folder, claim.task_id, journal.Entry(kind, spec.id, claim.attempt, run, data))
+    def log_to(name: str, kind: str, **data: Any) -> None:
+        journal.write(folder, name, journal.Entry(kind, spec.id, claim.attempt, run, data))
+
+    log = partial(log_to, claim.task_id)
 
     async def act(key: str) -> str:
         log("effect", key=key)
@@ -51,14 +55,27 @@ async def handle(claim: Claim, folder: Path) -> dict[str, Any]:
 
     if claim.attempt > 1:
         await _outlast_freeze(folder)
-    given = await claim.inputs()
+    result: dict[str, Any] = {"run": run}
+    if "share" in spec.does:
+        result["found"] = await waits.share(claim, run, log)
+    given = _beside(spec.id, await claim.inputs())
     inputs = {parent: result for parent, result in given.items() if plans.takes_result(spec, "receipt" in result)}
     facts = {key: await _number(claim, spec.way, key) for key in spec.reads}
     if facts and spec.way != "get":
         log("shown", **facts)
     seen = [*facts.values()] + [result["value"] for result in inputs.values()]
-    value = plans.value_of(spec, seen)
-    result: dict[str, Any] = {"value": value, "run": run}
+    result |= await waits.wait(claim, spec, run, log)
+    if plans.tells(spec):
+        log("noted", ref=await claim.note(f"News from {spec.id} in a note of {run}", shared=True))
+    children = await _delegate(claim, spec, plans.value_of(spec, seen))
+    inputs |= children
+    value = result["value"] = plans.value_of(spec, seen + [child["value"] for child in children.values()])
+    await waits.keep_to_limits(claim, spec, run, partial(log_to, journal.LIMITS))
+    if "hear" in spec.does:
+        result["heard"] = f"News from {spec.id.rpartition('/')[0]} " in (await claim.context(5000)).text
+    if "emit" in spec.does:
+        await waits.stream(claim, run)
+        result["emitted"] = plans.ITEMS
     if "count" in spec.does:
         await claim.increment("count", value)
     if "list" in spec.does:
@@ -69,6 +86,8 @@ async def handle(claim: Claim, folder: Path) -> dict[str, Any]:
         await claim.set(f"kept:{spec.id}", run, promote=True)
     if added := plans.added_by(spec, value):
         await claim.add_steps(map(step_of, added))
+    if "later" in spec.does and claim.attempt <= 4:  # More often than its retries would allow.
+        raise Retry(0.01, reason="the provider is busy", free=True)
     if "flaky" in spec.does and claim.attempt == 1:
         raise Retry(after=0)
     if plans.fails(spec, value):
@@ -91,6 +110,21 @@ async def handle(claim: Claim, folder: Path) -> dict[str, Any]:
         await claim.set("stub", plans.worded("stub", result["stub"]))
     log("returned", result=result, inputs={parent: given["run"] for parent, given in inputs.items()})
     return result
+
+
+def _beside(step_id: str, results: dict[str, Any]) -> dict[str, Any]:
+    """The results of a step's siblings, by their ids in the task."""
+    parent, slash, _ = step_id.rpartition("/")
+    return {parent + slash + name: result for name, result in results.items()}
+
+
+async def _delegate(claim: Claim, spec: plans.Spec, value: int) -> dict[str, Any]:
+    results: dict[str, Any] = {}
+    if children := plans.children_of(spec, value):
+        results |= _beside(children[0].id, (await claim.spawn(map(step_of, children))).results)
+    if racers := plans.racers_of(spec, value):
+        results |= _beside(racers[0].id, (await claim.spawn(map(step_of, racers), until="first")).results)
+    return results
 
 
 async def _number(claim: Claim, way: str, key: str) -> int:

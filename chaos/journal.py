@@ -5,9 +5,11 @@ from typing import Any
 
 import msgspec
 
+LIMITS = "limits"  # In place of a task's id: limits span all tasks.
+
 
 class Entry(msgspec.Struct, omit_defaults=True):
-    """`kind` is returned, noted, context, shown, paid, kept, effect or looked-up. `run` is one call of the handler."""
+    """`kind` says what happened, such as returned, noted or effect. `run` is one call of the handler."""
 
     kind: str
     step: str
@@ -26,6 +28,10 @@ def read(folder: Path, task_id: str) -> list[Entry]:
     path = folder / f"{task_id}.journal"
     lines = path.read_bytes().split(b"\n") if path.exists() else []
     return [msgspec.json.decode(line, type=Entry) for line in lines if line.endswith(b"\t")]
+
+
+def remove(folder: Path, task_id: str) -> None:
+    (folder / f"{task_id}.journal").unlink(missing_ok=True)
 
 
 def effects(entries: list[Entry]) -> dict[str, list[str]]:

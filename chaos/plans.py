@@ -8,6 +8,9 @@ GOAL, CONSTRAINT, INSTRUCTION = "Add up the ledger", "Count nothing twice", "Wor
 BASE_FACTS = ("alpha", "beta", "gamma", "delta", "kappa", "omega")
 WAYS = {"get": 12, "context": 1, "read": 2, "search": 1}
 CONTEXT_BUDGET = 300
+LETTERS, ITEMS = 3, 5
+SHORT_TIMEOUT, NOBODY = 0.3, "nobody"
+SLOTS, PER_MINUTE, COST = 2, 60, 3
 HABITS = {
     "set": 0.2,
     "promote": 0.03,
@@ -23,6 +26,17 @@ HABITS = {
     "plan": 0.03,
     "flaky": 0.02,
     "fail": 0.01,
+    "sleep": 0.01,
+    "receive": 0.005,
+    "pool": 0.005,
+    "listen": 0.003,
+    "ask": 0.005,
+    "spawn": 0.015,
+    "race": 0.007,
+    "gate": 0.01,
+    "share": 0.02,
+    "later": 0.003,
+    "emit": 0.01,
 }
 
 
@@ -91,6 +105,39 @@ def value_of(spec: Spec, seen: list[int]) -> int:
 
 def fails(spec: Spec, value: int) -> bool:
     return "fail" in spec.does and value % 2 == 0
+
+
+def sleep_of(spec: Spec) -> float:
+    """The shortest stays in the worker."""
+    return (0.05, 0.3, 0.6)[spec.offset % 3]
+
+
+def children_of(spec: Spec, value: int) -> list[Spec]:
+    """`value` is the parent's before it spawns, so a correction keeps, changes or withdraws them."""
+    if "spawn" not in spec.does:
+        return []
+    name, writes = f"{spec.id}/c", ["count", "list", "set"]
+    deeper = [["spawn"], ["race"], [], []][value % 4] if spec.id.count("/") < 3 else []
+    children = [
+        Spec(f"{name}0", spec.offset, ["alpha"], writes),
+        Spec(f"{name}1", value, [], [*writes, "fail"]),
+        Spec(f"{name}2", value // 2, ["beta"], writes + deeper, [f"{name}0"]),
+        Spec(f"{name}3", 3, [], [*writes, "hear"] if tells(spec) else writes),
+    ]
+    return children[: 2 + value % 3]
+
+
+def racers_of(spec: Spec, value: int) -> list[Spec]:
+    """They all come to the same value, so the rest of the plan does not depend on which wins."""
+    if "race" not in spec.does:
+        return []
+    extras = [[], [], ["sleep"]]
+    return [Spec(f"{spec.id}/r{n}", value, ["alpha"], ["count", "list", "set", *extras[n]]) for n in range(3)]
+
+
+def tells(spec: Spec) -> bool:
+    """Whether it shares a note with its children."""
+    return "spawn" in spec.does and spec.offset % 3 == 0
 
 
 def added_by(spec: Spec, value: int) -> list[Spec]:

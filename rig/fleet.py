@@ -67,16 +67,20 @@ class Fork:
         context.set_forkserver_preload([function.__module__])
         self._process = context.Process(target=function, args=arguments, daemon=True)
         self._process.start()
+        self._code: int | None = None
 
     def signal(self, number: int) -> None:
-        if self._process.pid and self._process.is_alive():
+        if self._code is None and self._process.pid and self._process.is_alive():
             os.kill(self._process.pid, number)
 
     async def kill(self) -> int:
         self.signal(signal.SIGKILL)
-        self._process.join()
-        assert self._process.exitcode is not None
-        return self._process.exitcode
+        if self._code is None:
+            self._process.join()
+            self._code = self._process.exitcode
+            self._process.close()  # A long run would use up its file descriptors.
+        assert self._code is not None
+        return self._code
 
 
 Member = TypeVar("Member", Program, Fork)

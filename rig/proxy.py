@@ -6,6 +6,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import NamedTuple, Self
 
+import hiredis
+
 from rig.machine import HOST
 
 Command = list[bytes]
@@ -55,7 +57,7 @@ class Proxy(ABC):
 
     async def _link(self, requests: asyncio.StreamReader, client: asyncio.StreamWriter) -> None:
         try:
-            with suppress(OSError, asyncio.IncompleteReadError):
+            with suppress(OSError):
                 replies, server = await asyncio.open_connection(HOST, self._backend)
                 for_reply: list[tuple[Fault, Command]] = []
                 back = asyncio.create_task(self._pass_replies(replies, client, for_reply))
@@ -74,14 +76,22 @@ class Proxy(ABC):
         server: asyncio.StreamWriter,
         for_reply: list[tuple[Fault, Command]],
     ) -> None:
-        while header := await requests.readline():
-            command, data = await _read_command(header, requests)
-            if command and (fault := self.fault_for(command)):
-                if fault.side == "reply":
-                    for_reply.append((fault, command))
-                elif self.strikes(fault, command, data) and not await _survives(fault, requests, client):
-                    return
-            server.write(data)
+        parser, unparsed = hiredis.Reader(), 0
+        while chunk := await requests.read(1 << 16):
+            if not unparsed and chunk.startswith(b"\n"):  # A replica that loads sends bare lines, which are no command.
+                server.write(b"\n")
+                chunk = chunk.lstrip(b"\n")
+            parser.feed(chunk)
+            unparsed += len(chunk)
+            while command := parser.gets():
+                data = hiredis.pack_command(tuple(command))
+                unparsed -= len(data)
+                if fault := self.fault_for(command):
+                    if fault.side == "reply":
+                        for_reply.append((fault, command))
+                    elif self.strikes(fault, command, data) and not await _survives(fault, requests, client):
+                        return
+                server.write(data)
             await server.drain()
 
     async def _pass_replies(
@@ -97,16 +107,6 @@ class Proxy(ABC):
                 client.write(data)
                 await client.drain()
         client.close()
-
-
-async def _read_command(header: bytes, source: asyncio.StreamReader) -> tuple[Command, bytes]:
-    """Its words, and its bytes as they were sent. A replica also sends bare lines, which have no words."""
-    command, data = [], [header]
-    for _ in range(int(header[1:]) if header.startswith(b"*") and header.endswith(b"\n") else 0):
-        size = await source.readuntil()
-        data += [size, await source.readexactly(int(size[1:]) + 2)]
-        command.append(data[-1][:-2])
-    return command, b"".join(data)
 
 
 async def _survives(fault: Fault, source: asyncio.StreamReader, client: asyncio.StreamWriter) -> bool:

@@ -47,8 +47,8 @@ class Replicated(ExitStack):
             raise
         return self
 
-    def _node(self, *options: object) -> Node:
-        return self.enter_context(Node(self._folder, *self._options, *options, password=self._password))
+    def _node(self, *options: object, port: int | None = None) -> Node:
+        return self.enter_context(Node(self._folder, *self._options, *options, port=port, password=self._password))
 
     def _start(self) -> None:
         first = self._node()
@@ -97,19 +97,31 @@ class Sentinels(Replicated):
 
 
 class Cluster(Replicated):
-    """Three primaries, each with `replicas` replicas."""
+    """Three primaries, each with `replicas` replicas. `announced` maps each node's port to the one that it gives out."""
 
     def __init__(
-        self, folder: Path, *options: object, replicas: int = 0, password: str | None = None, down_after: int = 2
+        self,
+        folder: Path,
+        *options: object,
+        replicas: int = 0,
+        password: str | None = None,
+        down_after: int = 2,
+        announced: dict[int, int] | None = None,
     ) -> None:
         clustered = ("--cluster-enabled", "yes", "--cluster-node-timeout", down_after * 1000)
         super().__init__(folder, *clustered, *options, replicas=replicas, password=password)
+        self._announced = announced or {}
 
     def _start(self) -> None:
         self.nodes, buses = [], []
-        for _ in range(3 * (1 + self._replicas)):
+        for port in self._announced or [free_port() for _ in range(3 * (1 + self._replicas))]:
             buses.append(free_port())
-            self.nodes.append(self._node("--cluster-port", buses[-1]))
+            front = (
+                ("--cluster-announce-port", self._announced[port], "--cluster-announce-bus-port", buses[-1])
+                if self._announced
+                else ()
+            )
+            self.nodes.append(self._node("--cluster-port", buses[-1], *front, port=port))
         self.primaries = self.nodes[:3]
         self._ids = {node: node.call("CLUSTER", "MYID") for node in self.nodes}
         for number, node in enumerate(self.primaries):
