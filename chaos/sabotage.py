@@ -11,6 +11,8 @@ PATCHES = {
     "tokens": ("steps.lua", "step.status == 'running' and step.token == token", "step.status == 'running'"),
     "receipts": ("calls.lua", "if tonumber(sequence) >= args.sequence then return reply end", ""),
     "versions": ("facts.lua", "write.expect and write.expect ~= fact.version", "false"),
+    "slots": ("limits.lua", "ticket.slots and totals.busy >= ticket.slots", "false"),
+    "rate": ("limits.lua", "totals.charged + ticket.cost <= ticket.per_minute", "true"),
 }
 
 

@@ -74,11 +74,11 @@ def _answers(evidence: Evidence, journal: list[Entry]) -> Iterator[Breach]:
             latest[event.step] = plans.NOBODY
         elif event.type == "step.started":
             at_start[event.step, int(event.data["attempt"])] = latest.get(event.step)
+    answered = {result["run"]: result["answer"] for result in evidence.results.values() if "answer" in result}
     for entry in journal:
-        if entry.kind == "returned" and (result := entry.data["result"]) == evidence.results.get(entry.step):
-            if "answer" in result:
-                given = at_start.get((entry.step, entry.attempt))
-                yield from differ("ask", f"the answer to {entry.step}", result["answer"], given)
+        if entry.kind == "returned" and entry.run in answered:
+            given = at_start.get((entry.step, entry.attempt))
+            yield from differ("ask", f"the answer to {entry.step}", answered[entry.run], given)
 
 
 def _messages(evidence: Evidence) -> Iterator[Breach]:

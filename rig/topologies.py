@@ -97,7 +97,7 @@ class Sentinels(Replicated):
 
 
 class Cluster(Replicated):
-    """Three primaries, each with `replicas` replicas. `announced` maps each node's port to the one that it gives out."""
+    """Three primaries, each with `replicas` replicas. `announced` maps each one's port to the one it gives out."""
 
     def __init__(
         self,

@@ -28,13 +28,17 @@ def servers_in(folder):
 
 
 @pytest.mark.timeout(300)
-@pytest.mark.parametrize(("topology", "fault"), [("single", "restart Redis"), ("sentinel", "failover by kill")])
+@pytest.mark.parametrize(
+    ("topology", "fault"),
+    [("single", "restart Redis"), ("sentinel", "failover by kill"), ("cluster", "failover by kill")],
+)
 def test_a_short_run_breaks_no_promise(tmp_path, topology, fault):
     run = chaos(tmp_path, f"--topology={topology}", "--steps=500", "--faults=50")
     assert run.returncode == 0, run.stdout + run.stderr
     steps, faults = re.search(r"(\d+) steps and (\d+) faults", run.stdout.replace(",", "")).groups()
     assert int(steps) >= 500 and int(faults) >= 50
     assert fault in run.stdout and "drop reply" in run.stdout and "tasks damaged" in run.stdout
+    assert all(work in run.stdout for work in ("spawns", "rate permits", "shared memos used", "slots held"))
     assert not servers_in(tmp_path)
 
 
