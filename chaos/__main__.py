@@ -17,9 +17,9 @@ from chaos.sabotage import PATCHES, copy_without
 from rig.machine import MissingProgram
 from rig.servers import server_program
 
-# Tasks at once, when the topologies run side by side. A step costs least on one server.
-SHARES = {"single": 56, "sentinel": 10, "cluster": 8}
-MOST_ALONE = 32
+TASKS_AT_ONCE = {"single": 48, "sentinel": 16, "cluster": 16}
+# A step costs least on one server, so beside it the others stop at these shares of the steps and of the faults.
+STEP_SHARE, FAULT_SHARE = 0.02, 0.15
 PROGRESS_SECONDS = 30
 
 
@@ -28,7 +28,9 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--steps", type=int, help="at least so many succeed (100,000; 3,000 with --sabotage)")
     parser.add_argument("--faults", type=int, help="at least so many are injected (1,000; 150 with --sabotage)")
-    parser.add_argument("--topology", choices=list(SHARES), help="only this one (all three; single with --sabotage)")
+    parser.add_argument(
+        "--topology", choices=list(TASKS_AT_ONCE), help="only this one (all three; single with --sabotage)"
+    )
     parser.add_argument("--patience", type=float, default=45, help="seconds without progress that count as stuck (45)")
     parser.add_argument("--sabotage", choices=list(PATCHES), help="run a scratch copy that lacks this safeguard")
     parser.add_argument("--folder", type=Path, help=argparse.SUPPRESS)
@@ -82,15 +84,18 @@ def report(name: str, tally: Tally, seconds: float) -> None:
 
 
 async def run_all(options: argparse.Namespace, folder: Path) -> dict[str, Tally]:
-    """Side by side, as each waits through much of its faults. They go on until their sums are reached."""
+    """Side by side, as each waits through much of its faults."""
     steps, faults = options.steps or 100_000, options.faults or 1000
-    shares = {options.topology: MOST_ALONE} if options.topology else SHARES
-    tallies, began = {name: Tally() for name in shares}, time.monotonic()
+    names = [options.topology] if options.topology else list(TASKS_AT_ONCE)
+    tallies, began = {name: Tally() for name in names}, time.monotonic()
 
-    def goes_on(own: Tally) -> bool:
-        total = summed(tallies)
-        is_short = total.work["steps"] < steps or total.faults.total() < faults or not own.work["tasks"]
-        return is_short and not total.breaches
+    def goes_on(name: str) -> bool:
+        total, own = summed(tallies), tallies[name]
+        if total.breaches:
+            return False
+        if name == names[0]:
+            return total.work["steps"] < steps or total.faults.total() < faults
+        return own.work["steps"] < steps * STEP_SHARE or own.faults.total() < faults * FAULT_SHARE
 
     async def show_progress() -> None:
         while True:
@@ -99,8 +104,8 @@ async def run_all(options: argparse.Namespace, folder: Path) -> dict[str, Tally]
             print(f"so far: {headline(summed(tallies), time.monotonic() - began)} ({each})", flush=True)
 
     async def run_one(name: str, tally: Tally) -> None:
-        at_once = min(shares[name], steps // 100 + 1)
-        await run(folder / name, tally, lambda: goes_on(tally), at_once, options.seed, options.patience)
+        at_once = min(TASKS_AT_ONCE[name], steps // 100 + 1)
+        await run(folder / name, tally, lambda: goes_on(name), at_once, options.seed, options.patience)
         report(name, tally, time.monotonic() - began)
 
     async with asyncio.TaskGroup() as group:

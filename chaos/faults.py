@@ -47,18 +47,19 @@ class Faults:
     async def run(self, seed: str, stop: asyncio.Event) -> None:
         """Once `stop` is set, the faults under way are mended and no more begin."""
 
-        async def repeat(inject: Callable[[random.Random], Awaitable[None]], pause: float) -> None:
+        async def repeat(inject: Callable[[random.Random], Awaitable[None]], pause: float, longest: float = 0) -> None:
             rng = random.Random(f"{seed} {inject.__name__}")
             while True:
                 with suppress(TimeoutError):
                     await asyncio.wait_for(stop.wait(), pause * rng.uniform(0.5, 1.5))
                     return
                 await inject(rng)
+                pause = max(pause, min(pause * 1.1, longest))
 
         async with asyncio.TaskGroup() as group:
             group.create_task(repeat(self._network, 0.18))
             group.create_task(repeat(self._process, 0.7))
-            group.create_task(repeat(self._server, 6))
+            group.create_task(repeat(self._server, 6, longest=20))  # Each stops all work, so a long run spaces them.
         self._deployment.traps.clear()
 
     async def _network(self, rng: random.Random) -> None:
