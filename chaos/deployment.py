@@ -17,7 +17,7 @@ from rig.topologies import SERVICE, can_fail_over, sentinel_config
 
 # docs/failures.md: writes are not awaited in the first two seconds after a replica attaches.
 REPLICA_NOTICED_SECONDS = 3
-OPTIONS = (*DURABLE, "--auto-aof-rewrite-min-size", "16mb")
+OPTIONS = (*DURABLE, "--auto-aof-rewrite-min-size", "4mb")  # A restart replays what was not rewritten.
 
 
 async def until(what: str, holds: Callable[[], Awaitable[bool]]) -> None:
