@@ -109,11 +109,18 @@ def _consent(evidence: Evidence, journal: list[Entry]) -> Iterator[Breach]:
 def _payments(evidence: Evidence, journal: list[Entry]) -> Iterator[Breach]:
     """Work that one attempt saw kept is not paid for by a later one, unless a redo, conflict or error came between."""
     attempts: Counter[str | None] = Counter()
-    dropped_after = set()
+    dropped_after, unfinished = set(), set[str | None]()
     for event in evidence.events:
         attempts[event.step] += event.type == "step.started"
         if event.type in ("step.blocked", "step.conflicted", "step.retrying"):
             dropped_after.add((event.step, attempts[event.step]))
+        if event.type == "step.blocked" and event.step in unfinished:
+            # It can read a corrected value, and so drop a memo, before the correction's job reopens it.
+            dropped_after.add((event.step, attempts[event.step] - 1))
+        if event.type == "step.started":
+            unfinished.add(event.step)
+        elif event.type == "step.succeeded":
+            unfinished.discard(event.step)
     kept = [entry for entry in journal if entry.kind == "kept"]
     for paid in (entry for entry in journal if entry.kind == "paid"):
         for since in (entry.attempt for entry in kept if (entry.step, entry.data) == (paid.step, paid.data)):

@@ -137,7 +137,7 @@ class Driver:
         began = moved
         while time.monotonic() < min(moved + self._patience, began + 10 * self._patience):
             try:
-                return await task.wait(timeout=1), False
+                return await task.wait(timeout=2), False
             except TaskFailed as failure:
                 return failure.outcome, True
             except (TimeoutError, Unavailable):

@@ -21,7 +21,7 @@ class TrappedProxy(Proxy):
     def fault_for(self, command: Command) -> Fault | None:
         if command[0] != b"EVALSHA":  # Replication and the Sentinels' own traffic pass unharmed.
             return None
-        words = b" ".join(command)
+        words = b" ".join(command[3 + int(command[2]) :])  # Its keys are most of a call, and hold no marker.
         for trap in self._traps:
             if trap.marker in words:
                 self._traps.remove(trap)
