@@ -19,7 +19,7 @@ from rig.servers import server_program
 
 TASKS_AT_ONCE = {"single": 48, "sentinel": 16, "cluster": 16}
 # A step costs least on one server, so beside it the others stop at these shares of the steps and of the faults.
-STEP_SHARE, FAULT_SHARE = 0.02, 0.15
+STEP_SHARE, FAULT_SHARE = 0.02, 0.1
 PROGRESS_SECONDS = 30
 
 

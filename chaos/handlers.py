@@ -173,7 +173,7 @@ async def _serve(kind: str, url: str, folder: Path) -> None:
             async with connect(url, namespace=NAMESPACE, tokenizer=count_tokens) as memory:
                 connected = True
                 if kind == "worker":
-                    await crew.work(memory, concurrency=24, lease=LEASE, coordinate=False)
+                    await crew.work(memory, concurrency=64, lease=LEASE, coordinate=False)
                 else:
                     await Coordinator(memory).run()
         if connected:
