@@ -159,3 +159,25 @@ async def test_limits_and_unsteady_plans_are_refused_by_name(memory):
     _, outcome = await run(memory, agent, [Step("deep"), Step("unsteady")])
     assert "take them from a memo" in outcome.errors["unsteady"]
     assert "limit of 16 levels" in outcome.errors["deep" + "/d" * 16]
+
+
+async def test_a_child_sees_what_its_ancestors_shared_in_every_run_and_follows_a_change(memory):
+    runs = Counter()
+
+    async def agent(claim):
+        if claim.step.id == "lead":
+            await claim.note(f"Look for {await claim.get('topic')}", shared=True)
+        if claim.step.id != "lead/a/a":
+            outcome = await claim.spawn([Step("a")])
+            await claim.note("The search is over", shared=True)
+            return outcome.results["a"]
+        runs["leaf"] += 1
+        text = (await claim.context(2000, exclude=["topic"])).text
+        return [word for word in ("owls", "bats", "is over") if word in text] + [await claim.get("depth")]
+
+    task = await memory.create_task("Goal", [Step("lead")], facts={"topic": "owls", "depth": 1})
+    async with running(crew_of(agent).work(memory)):
+        for key, value, found in ("depth", 1, ["owls", 1]), ("depth", 2, ["owls", 2]), ("topic", "bats", ["bats", 2]):
+            await task.correct(key, value)
+            assert (await task.wait(30)).results["lead"] == found
+    assert runs == {"leaf": 3}

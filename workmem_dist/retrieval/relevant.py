@@ -103,6 +103,7 @@ class Relevant:
         # The index has all shared notes: the latest few may all be of one key.
         latest = (ref for ref in reversed(shelf.shared) if int(ref.partition(":")[2]) not in fetched)
         found = {ref: LATEST * FADING**age for age, ref in enumerate(islice(latest, RECENT))}
+        found |= {f"note:{number}": LATEST for number in self._viewer.spec.briefing}
         if self._queries:
             # The notes section passes over some of the oldest that were fetched, if there are older ones still.
             in_view = list(fetched)[STRIDE if survey.note_count > len(fetched) else 0 :]

@@ -96,7 +96,8 @@ class Viewer:
         missing = {note.step for note in found.values() if note.step} - authors.keys()
         rows, kept = {**authors, **await self.task.steps.get(missing)}, {}
         for number, note in found.items():
-            if note.step and note.kind != "feedback":
+            # A child's briefing is part of its definition: if that changes, its spawner replaces it.
+            if note.step and note.kind != "feedback" and number not in self.spec.briefing:
                 author, is_own = rows[note.step], note.step == self.step_id
                 if note.private and not is_own:
                     continue

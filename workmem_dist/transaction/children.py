@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -24,6 +24,7 @@ from workmem_dist.transaction.journal import Journal, digest
 from workmem_dist.transaction.memos import Memos
 
 MAX_CHILDREN, MAX_DEPTH, MOST_REPLACEMENTS = 10_000, 16, 3
+LONGEST_BRIEFING = 20  # notes
 
 
 class _Spawn(NamedTuple):
@@ -40,6 +41,7 @@ class Children:
         self, task: TaskStore, grant: Grant, spec: SpecRow, journal: Journal, facts: StagedFacts, memos: Memos
     ) -> None:
         self.unsent: dict[str, _Spawn] = {}
+        self.briefing = list(spec.briefing)  # The notes that this step and those above it have shared.
         self._task, self._id, self._journal, self._facts = task, grant.step, journal, facts
         self._memos, self._serial = memos, grant.serial
         self._ancestors = (*spec.ancestors, grant.step)
@@ -66,12 +68,13 @@ class Children:
         if not (own := await steps.one(self._id)):
             raise lost(self._task.id, self._id)
         specs, rows, changes = dict[str, SpecRow](), dict[str, StepRow](), []
+        inherited = await self._inherited()
         for key, spawn in self.unsent.items():
             ids, existing = await self._ids(key, spawn.specs, specs)
             rows |= existing
             for name, spec in spawn.specs.items():
                 after = tuple(map(ids.__getitem__, spec.after))
-                specs[ids[name]] = replace(spec, after=after, siblings=spec.after, ancestors=self._ancestors)
+                specs[ids[name]] = replace(spec, after=after, siblings=spec.after, **inherited)
             # A winner that stands goes first, so that the losers stay cancelled.
             children = sorted(ids.values(), key=lambda id: id not in rows or rows[id].status != "succeeded")
             dropped = [id for id in await steps.spawned_by(self._id, key) if id not in existing]
@@ -81,13 +84,22 @@ class Children:
             )
         stored = await steps.specs(rows)
         fresh = {id: spec for id, spec in specs.items() if id not in rows}
-        changed = {id: specs[id] for id, row in rows.items() if specs[id] != stored[id] or row.dropped}
+        # The same notes have other numbers in each run.
+        same = {id for id in rows if replace(specs[id], briefing=stored[id].briefing) == stored[id]}
+        changed = {id: specs[id] for id, row in rows.items() if id not in same or row.dropped}
         places = {id: rows[id].place for id in changed}
         chunks |= self._chunks
         change = plan_rows.PlanChange(None, False, fresh, changed, places, stored, {}, [])
         edit, page = plan_rows.edit_of(change, state, chunks)
         add_spawns(page, self._id, own.round, changes)
         return edit, page
+
+    async def _inherited(self) -> dict[str, Any]:
+        notes = await self._task.notes.get(self.briefing[-LONGEST_BRIEFING:])
+        latest = sorted({note.key or number: number for number, note in notes.items()}.values())
+        said = sorted((notes[number].text, notes[number].args or "") for number in latest)
+        mark = digest(msgspec.json.encode(said).decode()) if said else ""
+        return {"ancestors": self._ancestors, "briefing": tuple(latest), "briefing_digest": mark}
 
     def _checked(self, steps: Iterable[Step], until: str) -> list[Step]:
         if until not in ("all", "first"):

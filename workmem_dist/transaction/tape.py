@@ -9,7 +9,7 @@ FACT_ACTIONS = ("set", "update", "increment", "append")
 
 
 class Action(NamedTuple):
-    """`value` is JSON. `old` is what an update was applied to, and `flag` is `promote` or `met`.
+    """`value` is JSON. `old` is what an update was applied to, and `flag` is `promote`, `met` or `shared`.
 
     `at` is the attempt that first did it and its place there, which the tape fills in.
     """

@@ -126,7 +126,9 @@ class Transaction:
         reads = self.facts.read_set.not_pinned_by("note")
         number = await self.task.notes.add(note, self.grant.credentials, reads)
         self.facts.read_set.pin("note", reads)
-        self.tape.add(Action("note", str(number)))
+        self.tape.add(Action("note", str(number), flag=note.shared))
+        if note.shared:
+            self.children.briefing.append(number)
         return number
 
     async def send_back(self, step_id: str, feedback: str) -> None:
@@ -194,6 +196,8 @@ class Transaction:
             await self.add_steps(*decode(action.value or "", tuple[list[Step], list[str]]))
         elif action.kind == "note":
             self.replayed_notes.add(int(action.key))
+            if action.flag:
+                self.children.briefing.append(int(action.key))
         elif action.kind == "redo":
             await self.send_back(action.key, decode(action.value or ""))
         else:

@@ -263,6 +263,9 @@ class SpecRow(Struct, omit_defaults=True, gc=False):
     # Of a child: its spawner and those above, and `after` in the ids that the spawner gave.
     ancestors: tuple[str, ...] = ()
     siblings: tuple[str, ...] = ()
+    # The notes that those had shared, which are part of its input, and a digest of their text.
+    briefing: tuple[int, ...] = ()
+    briefing_digest: str = ""
 
     @property
     def parents(self) -> tuple[str, ...]:
@@ -270,8 +273,10 @@ class SpecRow(Struct, omit_defaults=True, gc=False):
 
     def as_step(self, step_id: str, input: Any) -> Step:
         fields: dict[str, Any] = msgspec.structs.asdict(self) | {"input": input, "after": self.siblings or self.parents}
-        del fields["joined"], fields["added_by"], fields["ancestors"], fields["siblings"]
-        return Step(step_id, **fields)
+        return Step(step_id, **{name: fields[name] for name in _FIELDS_OF_A_STEP})
+
+
+_FIELDS_OF_A_STEP = SpecRow.__struct_fields__[: SpecRow.__struct_fields__.index("joined")]
 
 
 class FactRow(Struct):
