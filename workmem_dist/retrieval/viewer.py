@@ -99,7 +99,7 @@ class Viewer:
             # A child's briefing is part of its definition: if that changes, its spawner replaces it.
             if note.step and note.kind != "feedback" and number not in self.spec.briefing:
                 author, is_own = rows[note.step], note.step == self.step_id
-                if note.private and not is_own:
+                if (note.private and not is_own) or note.step in self.spec.ancestors:
                     continue
                 if not is_own:
                     self._notes[str(number)] = read = reads.of_notes(note.step, author)
