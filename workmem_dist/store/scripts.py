@@ -23,6 +23,7 @@ _PRELUDES: dict[str, tuple[str, ...]] = {
     "namespace": (),
 }
 _COMMENT_OR_INDENT = re.compile(r"^ *(?:--.*)?|  -- .*", re.MULTILINE)
+_CAPITALISED, _INDEXED = re.compile(r"[A-Z](?<!\w.)\w+"), re.compile(r"[A-Z](?<!\w.)\w+(?=[.\[])")
 
 
 class Script(NamedTuple):
@@ -59,24 +60,29 @@ def load(name: str, *, shebang: bool) -> Script:
 def _modules_behind(body: str) -> list[str]:
     found, unread = list[str](), [body]
     while unread:
-        named = sorted(set(re.findall(r"\b[A-Z]\w+", unread.pop())) & _modules().keys() - set(found))
+        named = sorted(_modules_named_in(unread.pop()).difference(found))
         found += named
         unread += (_modules()[name] for name in named)
     return found
 
 
 @cache
+def _modules_named_in(code: str) -> set[str]:
+    return set(_CAPITALISED.findall(code)) & _modules().keys()
+
+
+@cache
 def _definition(module: str) -> str:
     """Its table is made with room for all its functions, which saves growing it."""
     code = _modules()[module]
-    room = ", ".join(f"{name} = nil" for name in re.findall(rf"^function {module}\.(\w+)", code, re.MULTILINE))
+    room = ", ".join(f"{name} = nil" for name in re.findall(r"\nfunction \w+\.(\w+)", f"\n{code}"))
     head = f"if wanted == '{module}' then local {module} = {{{room}}} modules.{module} = {module}"
     return f"{head}\n{_through_modules(code, module)}return {module} end"
 
 
 def _through_modules(code: str, but: str = "") -> str:
-    others = "|".join(sorted(_modules().keys() - {but}))
-    return re.sub(rf"\b({others})(?=[.\[])", r"modules.\1", code)
+    others = _modules().keys() - {but}
+    return _INDEXED.sub(lambda name: f"modules.{name[0]}" if name[0] in others else name[0], code)
 
 
 @cache
