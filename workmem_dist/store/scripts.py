@@ -75,7 +75,8 @@ def _modules_named_in(code: str) -> set[str]:
 def _definition(module: str) -> str:
     """Its table is made with room for all its functions, which saves growing it."""
     code = _modules()[module]
-    room = ", ".join(f"{name} = nil" for name in re.findall(r"\nfunction \w+\.(\w+)", f"\n{code}"))
+    functions = re.findall(r"\nfunction (\w+)\.(\w+)", f"\n{code}")
+    room = ", ".join(f"{name} = nil" for table, name in functions if table == module)
     head = f"if wanted == '{module}' then local {module} = {{{room}}} modules.{module} = {module}"
     return f"{head}\n{_through_modules(code, module)}return {module} end"
 
