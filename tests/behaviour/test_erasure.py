@@ -6,10 +6,11 @@ from contextlib import suppress
 import pytest
 from support import running
 
-from workmem_dist import Conflict, Coordinator, NotFound, Step, connect
+from workmem_dist import Conflict, Coordinator, LeaseLost, NotFound, Step, connect
 from workmem_dist.client.memory import services_of
 from workmem_dist.store.sessions import SessionStore
 from workmem_dist.store.values import Values
+from workmem_dist.transaction import permits
 
 pytestmark = pytest.mark.anyio
 
@@ -60,6 +61,31 @@ async def test_nothing_of_an_erased_scope_is_left(deployment, namespace, monkeyp
             and not [word for word in ("ZZ~Z", b"ZZ~Z".hex() + "63", "987654321") if word in left]
         )
         assert await memory.erase(scope="shared") == {"tasks": 0, "sessions": 0, "records": 0}
+
+
+async def test_erasure_takes_a_scopes_tickets_out_of_limits_and_leaves_the_others(deployment, namespace, monkeypatch):
+    monkeypatch.setattr(permits, "SHORT_WAIT", 0.001)
+    async with connect(deployment.url, namespace=namespace) as memory:
+        await memory.create_task("Goal", [Step(f"ZZ~Z{n}") for n in range(3)], id="ZZ~Zlive", scope="ZZ~Z")
+        runs, waits, queues = [await memory.claim("default", wait=20) for _ in range(3)]
+        await memory.create_task("Other", [Step("holds"), Step("next")], id="kept")
+        holds, behind = [await memory.claim("default", wait=20) for _ in range(2)]
+
+        async def search():
+            with pytest.raises(LeaseLost, match="waits for"):
+                await waits.memo("ZZ~Zquery", str, shared=True)
+            await memory.erase(scope="ZZ~Z")
+            left.append(everything(deployment, namespace))
+
+        left = []
+        async with holds.limit("api", slots=1):
+            for claim in queues, behind:
+                with pytest.raises(LeaseLost, match="waits for its turn"):
+                    await claim.limit("api", slots=1).__aenter__()
+            with pytest.raises(LeaseLost):
+                await runs.memo("ZZ~Zquery", search, shared=True)
+            assert "ZZ~Z" not in left[0] and await memory.claim("default") is None
+        assert (await memory.claim("default", wait=20)).step.id == "next"
 
 
 async def test_readers_see_no_gap_and_a_reused_id_keeps_its_other_events(memory):

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 import msgspec
 
 from workmem_dist.errors import NotFound
+from workmem_dist.store.limits import Limit
 from workmem_dist.store.namespace import PAGE, Namespace, pairs
 from workmem_dist.store.namespace import pages as in_pages
 from workmem_dist.store.schema.constants import UNLISTED
@@ -36,6 +37,9 @@ async def remove_traces(namespace: Namespace, partition: Partition, scope: str) 
         cursor = None
         while cursor != "0":
             cursor = await namespace.run("drop_traces", partition, [], {"key": name, "cursor": cursor or "0"})
+    async for page in namespace.server.scan(partition.key(PartitionKey.limits_due), "ZSCAN", "COUNT", PAGE):
+        for name in pairs(page):
+            await Limit(namespace, name).drop_deleted_tasks()
     await _clear_roster(namespace, partition)
     await _clear_monitor(namespace, partition, scope)
 

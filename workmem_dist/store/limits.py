@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from workmem_dist.errors import Conflict, NotFound, TaskFailed, Unavailable
 from workmem_dist.store.advance import task_keys
-from workmem_dist.store.namespace import Namespace
+from workmem_dist.store.namespace import PAGE, Namespace, pairs
 from workmem_dist.store.schema.keys import task_id_of
 from workmem_dist.store.schema.requests import Reply
 from workmem_dist.store.schema.rows import Ticket, Wait
@@ -55,6 +55,21 @@ class Limit:
 
     async def serve(self) -> None:
         await self._change("serve_limit")
+
+    async def drop_deleted_tasks(self) -> None:
+        """A ticket names its task, its step and what it waits for."""
+        tickets = self._partition.limit(self._name)[0]
+        async for page in self._namespace.server.scan(tickets, "HSCAN", "COUNT", PAGE):
+            owners = {id: msgspec.json.decode(row, type=Ticket) for id, row in pairs(page).items() if id}
+            gone = {handle for handle in {owner.task for owner in owners.values()} if await self._is_deleted(handle)}
+            for id, owner in owners.items():
+                if owner.task in gone:
+                    await self.give_up(id, owner.attempt)
+
+    async def _is_deleted(self, handle: str) -> bool:
+        with suppress(NotFound):
+            return (await self._namespace.find(task_id_of(handle))).handle != handle
+        return True
 
     async def _change(self, script: str, **args: Any) -> Reply:
         reply, calls = await self._run(script, **args)
