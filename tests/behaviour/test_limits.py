@@ -141,6 +141,40 @@ async def test_terms_that_could_never_be_met_are_refused(memory, terms):
         (await claimed(memory)).limit("api", **terms)
 
 
+@pytest.mark.parametrize("plain", [False, True])
+@pytest.mark.parametrize("shared", [False, True])
+async def test_a_handler_that_would_wait_for_itself_is_told(memory, plain, shared):
+    async def agent(claim):
+        if shared:
+            return await claim.memo("k", lambda: claim.memo("k", int, shared=True), shared=True)
+        async with claim.limit("api", slots=2), claim.limit("api", slots=2):
+            await claim.note("two fit")
+            with pytest.raises(InvalidValue, match="'api' is not re-entrant"):
+                await holds(claim, slots=2)
+
+    def plain_agent(claim):
+        if shared:
+            return claim.memo("k", lambda: claim.memo("k", int, shared=True), shared=True)
+        for _ in range(2):
+            with claim.limit("api", slots=1), pytest.raises(InvalidValue, match="'api' is not re-entrant"):
+                claim.limit("api", slots=1).__enter__()
+
+    task = await memory.create_task("Goal", [Step("a", retries=0, allow_failure=shared)])
+    async with running(crew_of(plain_agent if plain else agent).work(memory)):
+        outcome = await task.wait(30)
+    assert ("inside its own function" in outcome.errors.get("a", "")) == shared
+
+
+async def test_a_task_that_was_started_inside_a_lock_waits_its_turn(memory):
+    await memory.create_task("Goal", [Step("a")])
+    claim = await claimed(memory)
+    async with claim.limit("api", slots=1):
+        later = asyncio.create_task(holds(claim, slots=1))
+        await claim.note("inside")
+        assert not later.done()
+    await (await later).aclose()
+
+
 async def test_a_permit_that_was_never_returned_is_freed_though_its_holder_lives(memory, impatient):
     task = await memory.create_task("Goal", [Step("a", role="a"), Step("b")])
     leaky = await claimed(memory, "a", lease=0.3)

@@ -10,9 +10,10 @@ import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
-from typing import Literal, NamedTuple
+from contextvars import ContextVar
+from typing import Any, Literal, NamedTuple
 
-from workmem_dist.errors import WorkmemError
+from workmem_dist.errors import InvalidValue, WorkmemError
 from workmem_dist.model.names import MAX_SECONDS, milliseconds
 from workmem_dist.model.values import encode
 from workmem_dist.runtime.concurrency import wait_for
@@ -27,6 +28,9 @@ from workmem_dist.transaction.memos import Memos
 
 SHORT_WAIT = 1.0  # seconds that a step waits without giving up its worker
 SLOW_ENTRY = 0.2  # seconds from asking to entering, past which RATE_WINDOW's margin may not be enough
+
+# The permits of the blocks around the running code.
+_around: ContextVar[tuple[str, ...]] = ContextVar("permits", default=())
 
 
 class Terms(NamedTuple):
@@ -48,6 +52,7 @@ class Permits:
         self._queueing: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)  # A step has one ticket a limit.
         self._unreturned: dict[str, Limit] = {}  # By the id of a ticket or permit that Redis may have.
         self._held = 0
+        self._slots: dict[str, tuple[str, asyncio.Task[Any] | None]] = {}  # By permit: its limit, and who entered.
         self._unrecorded: list[Callable[[], bool]] = []
         self._parked_at: set[str] = set()
         self._is_over = False
@@ -74,16 +79,22 @@ class Permits:
         if is_replay and not terms.slots:
             yield
             return
+        self._refuse_waiting_for_itself(terms)
         limit, permit = Limit(self._services.namespace, terms.name), secrets.token_hex(8)
         ticket = limit.ticket_id(self._grant.handle, self._grant.step)
-        held, moving = 0, None
+        held, moving, outside = 0, None, _around.get()
         try:
             asked_at = await self._take(limit, terms, ticket, permit, is_replay)
             if terms.cost and not is_replay and time.monotonic() - asked_at > SLOW_ENTRY:
                 moving = asyncio.create_task(limit.move_charge(permit, terms.cost))
             self._held += (held := 1)
+            if terms.slots:
+                self._slots[permit] = (terms.name, asyncio.current_task())
+                _around.set((*outside, permit))
             yield
         finally:
+            if self._slots.pop(permit, None):
+                _around.set(outside)  # A plain handler's block ends in another context, where a reset would fail.
             try:
                 if is_replay and permit in self._unreturned:
                     self._unreturned[ticket] = limit
@@ -107,6 +118,19 @@ class Permits:
         self._is_over = True
         for id in list(self._unreturned):
             await self._give_up(id)
+
+    def _refuse_waiting_for_itself(self, terms: Terms) -> None:
+        """A task that was started inside a block may outlive it, so it may wait."""
+        around = [self._slots[permit] for permit in _around.get() if permit in self._slots]
+        entered_by = [task for name, task in around if name == terms.name]
+        if entered_by and terms.kind == "shared":
+            raise InvalidValue(f"the shared memo {terms.label!r} is asked for inside its own function")
+        # A plain handler enters through a task that ends at once.
+        own = sum(not task or task.done() or task is asyncio.current_task() for task in entered_by)
+        if terms.slots and own >= terms.slots:
+            raise InvalidValue(
+                f"the limit {terms.label!r} is not re-entrant: the blocks around this one hold every slot"
+            )
 
     async def _is_recorded(self, key: str) -> bool:
         entry = await self._journal.entry("block", key)
