@@ -38,8 +38,8 @@ async def remove_traces(namespace: Namespace, partition: Partition, scope: str) 
         while cursor != "0":
             cursor = await namespace.run("drop_traces", partition, [], {"key": name, "cursor": cursor or "0"})
     async for page in namespace.server.scan(partition.key(PartitionKey.limits_due), "ZSCAN", "COUNT", PAGE):
-        for name in pairs(page):
-            await Limit(namespace, name).drop_deleted_tasks()
+        for limit in pairs(page):
+            await Limit(namespace, limit).drop_deleted_tasks()
     await _clear_roster(namespace, partition)
     await _clear_monitor(namespace, partition, scope)
 
