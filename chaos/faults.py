@@ -58,7 +58,7 @@ class Faults:
 
         async with asyncio.TaskGroup() as group:
             group.create_task(repeat(self._network, 0.18))
-            group.create_task(repeat(self._process, 0.7))
+            group.create_task(repeat(self._process, 0.7, longest=2))
             group.create_task(repeat(self._server, 6, longest=20))  # Each stops all work, so a long run spaces them.
         self._deployment.traps.clear()
 

@@ -1,6 +1,7 @@
 """What runs in the worker and coordinator processes."""
 
 import asyncio
+import gc
 import logging
 import multiprocessing
 import os
@@ -149,6 +150,7 @@ async def _outlast_freeze(folder: Path) -> None:
 
 
 def serve(kind: str, url: str, folder: Path) -> None:
+    gc.freeze()  # Or each fork's first collection copies all that it inherited.
     logging.basicConfig(filename=folder / "crew.log", format="%(asctime)s %(process)d %(message)s")
     threading.Thread(target=_end_with_parent, daemon=True).start()
     asyncio.run(_serve(kind, url, folder))

@@ -64,7 +64,7 @@ class Fork:
 
     def __init__(self, function: Callable[..., object], *arguments: object) -> None:
         context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload([function.__module__])
+        context.set_forkserver_preload([function.__module__, "anyio._backends._asyncio"])  # anyio loads it late.
         self._process = context.Process(target=function, args=arguments, daemon=True)
         self._process.start()
         self._code: int | None = None

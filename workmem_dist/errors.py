@@ -64,13 +64,20 @@ class PermanentError(Exception):
 class Retry(Exception):
     """Raise this in a handler to run again `after` seconds from now. It spends one retry, unless it is `free`.
 
-    A text in first place is the `reason`.
+    A text in first place is the `reason`. With no time it runs again at once, or if it is free, after a second.
     """
 
     def __init__(
-        self, first: float | str = 0, /, *, after: float | None = None, reason: str | None = None, free: bool = False
+        self,
+        first: float | str | None = None,
+        /,
+        *,
+        after: float | None = None,
+        reason: str | None = None,
+        free: bool = False,
     ) -> None:
-        reason, seconds = (reason or first, 0.0) if isinstance(first, str) else (reason, first)
+        reason, seconds = (reason or first, None) if isinstance(first, str) else (reason, first)
+        seconds = float(free) if seconds is None else seconds
         super().__init__(reason or "the handler asked for a retry")
         self.after, self.reason, self.free = seconds if after is None else after, reason, free
 

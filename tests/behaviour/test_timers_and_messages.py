@@ -124,3 +124,8 @@ async def test_free_retries_cost_nothing_until_they_add_up_to_the_timeout(memory
         await until(task, "step.succeeded", "few")
         with pytest.raises(TaskFailed, match=r"endless.*the provider is busy.*used up the step's timeout"):
             await task.wait(30)
+
+
+def test_a_free_retry_that_names_no_time_does_not_spin():
+    retries = Retry("busy", free=True), Retry(0, free=True), Retry("busy"), Retry("busy", after=3)
+    assert [retry.after for retry in retries] == [1, 0, 0, 3]
