@@ -54,7 +54,7 @@ async def handle(claim: Claim, folder: Path) -> dict[str, Any]:
         await asyncio.sleep(0.01)
         return run
 
-    if claim.attempt > 1:
+    if claim.attempt > 1 and "gate" not in spec.does:  # A step that was woken for a permit must not keep it idle.
         await _outlast_freeze(folder)
     result: dict[str, Any] = {"run": run}
     if "share" in spec.does:

@@ -10,6 +10,7 @@ WAYS = {"get": 12, "context": 1, "read": 2, "search": 1}
 CONTEXT_BUDGET = 300
 LETTERS, ITEMS = 3, 5
 SHORT_TIMEOUT, NOBODY = 0.3, "nobody"
+GATES = 4  # With one, its queue would set the pace of the whole run.
 SLOTS, PER_MINUTE, COST = 2, 60, 3
 HABITS = {
     "set": 0.2,

@@ -26,8 +26,8 @@ def check_limits(journal: list[Entry]) -> Iterator[Breach]:
     inside: list[Entry] = []
     for entry in sorted((entry for entry in journal if entry.kind == "inside"), key=lambda entry: entry.data["since"]):
         inside = [other for other in inside if other.data["until"] > entry.data["since"]] + [entry]
-        if len(inside) > plans.SLOTS:
-            yield Breach("limit", f"{len(inside)} attempts that held their steps shared {plans.SLOTS} slots: {inside}")
+        if len(same := [other for other in inside if other.data["gate"] == entry.data["gate"]]) > plans.SLOTS:
+            yield Breach("limit", f"{len(same)} attempts that held their steps shared {plans.SLOTS} slots: {same}")
     # Each was charged at some moment of its span, so only the spans that lie wholly in a minute count towards it.
     spans = sorted((entry.data["since"], entry.data["until"]) for entry in journal if entry.kind == "charged")
     for start, _ in spans:

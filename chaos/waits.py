@@ -42,12 +42,12 @@ async def wait(claim: Claim, spec: plans.Spec, run: str, log: Log) -> dict[str, 
 async def keep_to_limits(claim: Claim, spec: plans.Spec, run: str, log: Log) -> None:
     """`log` writes to the journal that all tasks share."""
     if "gate" in spec.does:
-        async with claim.limit("gate", slots=plans.SLOTS):
+        async with claim.limit(gate := f"gate {spec.offset % plans.GATES}", slots=plans.SLOTS):
             since = time.time()
             await asyncio.sleep(0.05)
             until = time.time()
             await claim.note(f"{run} is inside")  # Only an attempt that still holds its step gets past this.
-            log("inside", since=since, until=until, task=claim.task_id)
+            log("inside", since=since, until=until, task=claim.task_id, gate=gate)
     if "meter" in spec.does:
         since = time.time()
         async with claim.limit("meter", per_minute=plans.PER_MINUTE, cost=plans.COST):

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import zlib
 from contextlib import AsyncExitStack
 
 import pytest
@@ -247,3 +248,14 @@ async def test_agents_with_parallel_tools_get_on_under_two_locks(memory, monkeyp
 
     _, outcome = await run(memory, agent, [Step(str(n)) for n in range(4)])
     assert (outcome.status, calls) == ("succeeded", [1] * 24)
+
+
+async def test_a_step_whose_turn_has_come_goes_before_other_tasks(memory, impatient):
+    task = await memory.create_task("Goal", [Step("a"), Step("b")])
+    block = await holds(await claimed(memory), slots=1)
+    await parks(await claimed(memory), slots=1)
+    # In the same partition, as those of a cluster take turns.
+    id = next(id for id in map(str, range(999)) if zlib.crc32(id.encode()) % 16 == zlib.crc32(task.id.encode()) % 16)
+    await memory.create_task("Other work", [Step("x")], id=id)
+    await block.aclose()
+    assert (await claimed(memory)).task_id == task.id

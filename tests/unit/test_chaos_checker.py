@@ -149,7 +149,7 @@ def test_waits_sharing_and_output(waited, fault):
 @pytest.mark.parametrize(("kind", "most", "later"), [("inside", SLOTS, 2), ("charged", PER_MINUTE // COST, 60)])
 def test_one_too_many_at_a_limit(kind, most, later):
     def entry(since):
-        return Entry(kind, "s", 1, "a", {"since": since, "until": since + 1})
+        return Entry(kind, "s", 1, "a", {"since": since, "until": since + 1, "gate": "gate 0"})
 
     assert not list(check_limits([entry(0)] * most + [entry(later)]))
     assert list(check_limits([entry(0)] * most + [entry(0.5)]))

@@ -43,6 +43,14 @@ local function requeue(task, open)
   if state.host and state.host ~= args.holder and next(state.ready) then Wakeups.notify(state.host, task.handle) end
 end
 
+-- Puts the task at the head of the role's queue.
+function Schedule.hurry(task, role)
+  local queued = task.state.queued
+  if queued[role] then call('ZREM', partition.queue, join(role, queued[role], task.handle)) end
+  queued[role] = '0'
+  call('ZADD', partition.queue, '0', join(role, '0', task.handle))
+end
+
 -- The state's field of the same name remembers each timetable's entry.
 local function enter(task, timetable, at)
   if at == task.state[timetable] then return end

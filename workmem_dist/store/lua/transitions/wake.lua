@@ -7,6 +7,7 @@ return Calls.write(function(task, step)
   if not args.wait then return is_running and {applied = true} or refuse('conflict', 'the attempt is over') end
   if Waits.is_for(step, args.wait.kind, args.wait.key) then
     Waits.deliver(task, args.step, Steps.edit(task, args.step), 'null')
+    Schedule.hurry(task, step.role)  -- Its permit is idle until it runs.
   elseif is_running then
     Waits.record(task, args.step, step, args.wait, Journal.get(task, args.step, Journal.name(step, args.wait.kind, args.wait.key)) or {value = 'null'})
   end
