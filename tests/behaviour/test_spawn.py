@@ -181,3 +181,63 @@ async def test_a_child_sees_what_its_ancestors_shared_in_every_run_and_follows_a
             await task.correct(key, value)
             assert (await task.wait(30)).results["lead"] == found
     assert runs == {"leaf": 3}
+
+
+async def test_spawns_that_come_in_another_order_keep_their_children(memory):
+    runs = Counter()
+
+    async def agent(claim):
+        if claim.step.input:
+            runs[claim.step.input] += 1
+            return claim.step.input
+        names = ["p", "q"] if claim.attempt == 1 else ["q", "p"]
+        outcomes = await asyncio.gather(*(claim.spawn([Step("child", input=name)]) for name in names))
+        return {name: outcome.results["child"] for name, outcome in zip(names, outcomes, strict=True)}
+
+    _, outcome = await run(memory, agent, [Step("lead")])
+    assert (outcome.results["lead"], runs) == ({"p": "p", "q": "q"}, {"p": 1, "q": 1})
+
+
+async def test_steps_made_from_what_the_children_write_fail_by_name_unless_it_is_read_in_a_memo(memory):
+    async def agent(claim):
+        if "/" in claim.step.id:
+            return await claim.set("n", claim.step.input + 1)
+        n = await (claim.memo("n", lambda: claim.get("n")) if claim.step.input else claim.get("n"))
+        await claim.spawn([Step("child", input=n)])
+        return [n, await claim.get("n")]
+
+    _, outcome = await run(memory, agent, [Step("lead")], facts={"n": 0})
+    assert "read that inside a memo" in outcome.errors["lead"]
+    _, outcome = await run(memory, agent, [Step("lead", input=True)], facts={"n": 0})
+    assert outcome.results["lead"] == [0, 1]
+
+
+async def test_a_context_after_a_spawn_shows_how_the_children_ended(memory):
+    async def agent(claim):
+        if claim.step.input == "fail":
+            raise PermanentError("no dragons")
+        if claim.step.input:
+            return f"{await claim.get('count')} owls"
+        await claim.spawn([Step("good", input="look"), Step("bad", input="fail")])
+        return (await claim.context(1000)).text
+
+    task = await memory.create_task("Goal", [Step("lead")], facts={"count": 3})
+    async with running(crew_of(agent).work(memory)):
+        text = (await task.wait(30)).results["lead"]
+        assert "lead/good: 3 owls" in text and "no dragons" in text
+        await task.correct("count", 4)
+        assert "lead/good: 4 owls" in (await task.wait(30)).results["lead"]
+
+
+async def test_a_correction_does_not_list_a_withdrawn_child(memory):
+    async def agent(claim):
+        if claim.step.id != "lead":
+            return await claim.get("unit")
+        return (await claim.spawn(Step(name) for name in await claim.get("names"))).results
+
+    task = await memory.create_task("Goal", [Step("lead")], facts={"names": ["p", "q"], "unit": 1})
+    async with running(crew_of(agent).work(memory)):
+        await task.wait(30)
+        await task.correct("names", ["q"])
+        await task.wait(30)
+    assert (await task.correct("unit", 2, dry_run=True)).relied == ["lead/q"]

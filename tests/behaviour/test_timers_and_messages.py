@@ -124,3 +124,20 @@ async def test_free_retries_cost_nothing_until_they_add_up_to_the_timeout(memory
         await until(task, "step.succeeded", "few")
         with pytest.raises(TaskFailed, match=r"endless.*the provider is busy.*used up the step's timeout"):
             await task.wait(30)
+
+
+async def test_a_key_that_timed_out_is_asked_again_and_its_answer_then_holds(memory):
+    async def agent(claim):
+        return [await claim.ask("Go?", key="go", timeout=timeout, default="nobody") for timeout in (0, None, None)]
+
+    task = await memory.create_task("Goal", [Step("a")])
+    async with running(crew_of(agent).work(memory)):
+        await until(task, "step.waiting", count=2)
+        await task.answer("a", "yes")
+        assert (await task.wait(30)).results == {"a": ["nobody", "yes", "yes"]}
+
+
+async def test_the_event_of_a_wait_names_its_message(memory):
+    task = await memory.create_task("Goal", [Step("a")])
+    await parks((await claimed(memory)).receive("paid"))
+    assert [each.data["name"] for each in await history(task) if each.type == "step.waiting"] == ["paid"]

@@ -68,10 +68,12 @@ class Gathering:
         survey = await task.context_reads.survey(step_id, viewer.serial)
         self._state = state = survey.state
         asked_for = _NAME.findall(request.query or "")[:32]
-        others = [name for name in survey.finished if name not in self._hidden and name not in (step_id, *spec.parents)]
+        others = [
+            name for name in survey.finished if name not in self._hidden and name not in (step_id, *viewer.inputs)
+        ]
         # What a step is shown, it relies on. So it is shown other work only if that is relevant.
         others = [] if viewer.is_step else others
-        parents = [parent for parent in spec.parents if parent not in self._hidden]
+        parents = [parent for parent in viewer.inputs if parent not in self._hidden]
         few = parents if len(parents) <= MOST_INPUTS else []
         found = await task.context_reads.fetch(
             survey,

@@ -179,7 +179,7 @@ class Refs:
         return lines
 
     async def _inputs(self) -> list[Line]:
-        return await self._steps(self._viewer.spec.parents)
+        return await self._steps(self._viewer.inputs)
 
     async def _plan(self) -> list[Line]:
         return await self._steps(list(await self._task.steps.all()))

@@ -72,7 +72,7 @@ class Relevant:
         """The ids of steps, best first."""
         if not self._queries:
             return []
-        shelf, parents = await catalogue.shelf(Results), set(self._viewer.spec.parents)
+        shelf, parents = await catalogue.shelf(Results), set(self._viewer.inputs)
         found = relevance_in(shelf, self._queries, self._limit, lambda ref: name_in(ref) not in hidden)
         found = {ref: worth for ref, worth in found.items() if worth >= UNLINKED or name_in(ref) in parents}
         by_name = {

@@ -44,6 +44,7 @@ class Viewer:
         self.is_step = of is not None
         self.staged: Mapping[str, StagedFact] = of.facts.changed if of else {}
         self.staged_constraints: Mapping[str, bool] = of.constraints if of else {}
+        self.inputs = (*self.spec.parents, *(of.children.shown if of else ()))  # The steps whose ends it is handed.
         self._transaction = of
         self._row: StepRow | None = None
         self._parents = frozenset(self.spec.parents)

@@ -1,7 +1,7 @@
 """Steps that an attempt starts and waits for. They are added with the report that parks it."""
 
+import itertools
 from collections.abc import Iterable, Mapping
-from itertools import islice
 from typing import Any, NamedTuple
 
 import msgspec
@@ -24,6 +24,7 @@ from workmem_dist.transaction.journal import Journal, digest
 from workmem_dist.transaction.memos import Memos
 
 MAX_CHILDREN, MAX_DEPTH, MOST_REPLACEMENTS = 10_000, 16, 3
+RECENT_ROUNDS = 12  # Some rounds end before they come to the spawn.
 LONGEST_BRIEFING = 20  # notes
 
 
@@ -41,11 +42,13 @@ class Children:
         self, task: TaskStore, grant: Grant, spec: SpecRow, journal: Journal, facts: StagedFacts, memos: Memos
     ) -> None:
         self.unsent: dict[str, _Spawn] = {}
+        self.shown: list[str] = []  # The children whose ends the step's contexts show.
         self.briefing = list(spec.briefing)  # The notes that this step and those above it have shared.
         self._task, self._id, self._journal, self._facts = task, grant.step, journal, facts
         self._memos, self._serial = memos, grant.serial
         self._ancestors = (*spec.ancestors, grant.step)
         self._chunks: Chunks = {}
+        self._taken: set[str] = set()
 
     async def spawn(self, steps: Iterable[Step], until: str) -> Outcome:
         specs = plan_rows.specs_of(self._checked(steps, until), self._chunks)
@@ -53,9 +56,12 @@ class Children:
         if not specs:
             return Outcome("succeeded" if until == "all" else "failed", {}, {}, {})
         with self._journal.working():  # Spawns that are made side by side start together.
+            key = await self._take_key(key, content)
             entry = await self._journal.entry("children", key)
             if not entry or entry.digest != content:
-                await self._check_room(len(specs), entry)
+                if entry:
+                    await self._check_settles(key, entry)
+                await self._check_room(len(specs))
                 self.unsent[key] = _Spawn(specs, until == "first", content, entry.replaced + 1 if entry else 0)
                 entry = None
         if not entry or not entry.value:
@@ -94,6 +100,15 @@ class Children:
         add_spawns(page, self._id, own.round, changes)
         return edit, page
 
+    async def _take_key(self, in_order: str, content: str) -> str:
+        """Spawns that are made side by side may come in another order in each run, so each looks for its own steps."""
+        earlier = await self._journal.entries_like("children", in_order)
+        same = sorted((key for key, each in earlier.items() if each.digest == content), key=lambda key: key != in_order)
+        rest = (f"{in_order.rpartition(':')[0]}:{number}" for number in itertools.count(1))
+        key = next(key for key in itertools.chain(same, [in_order], rest) if key not in self._taken)
+        self._taken.add(key)
+        return key
+
     async def _inherited(self) -> dict[str, Any]:
         notes = await self._task.notes.get(self.briefing[-LONGEST_BRIEFING:])
         latest = sorted({note.key or number: number for number, note in notes.items()}.values())
@@ -109,7 +124,7 @@ class Children:
                 f"step {self._id!r} is at the limit of {MAX_DEPTH} levels of children, so it cannot spawn"
             )
         if isinstance(steps, Iterable) and not isinstance(steps, str | Mapping):
-            steps = list(islice(steps, MAX_CHILDREN + 1))
+            steps = list(itertools.islice(steps, MAX_CHILDREN + 1))
             if len(steps) > MAX_CHILDREN:
                 raise InvalidPlan(f"the spawn has more than the limit of {MAX_CHILDREN:,} children")
         plan = check_plan(steps)
@@ -117,9 +132,21 @@ class Children:
             raise InvalidPlan(f"step {chained[0]!r} has dependencies, so with until='first' it could never win")
         return plan
 
-    async def _check_room(self, count: int, earlier: JournalEntry | None) -> None:
-        if earlier and earlier.replaced >= MOST_REPLACEMENTS:
+    async def _check_settles(self, key: str, earlier: JournalEntry) -> None:
+        if earlier.replaced >= MOST_REPLACEMENTS:
             raise PermanentError("spawn is given other steps each time that the handler runs: take them from a memo")
+        # To replace children whose writes the step has read begins a new round, and the count above with it.
+        own = await self._task.steps.one(self._id)
+        if own and own.round >= MOST_REPLACEMENTS:
+            rounds = range(own.round)[-RECENT_ROUNDS:]
+            entries = [(await self._task.journals.read(self._id, each)).get(("children", key)) for each in rounds]
+            if sum(bool(entry and entry.replaced) for entry in entries) >= MOST_REPLACEMENTS:
+                raise PermanentError(
+                    "spawn is given other steps each time that its children have ended: "
+                    "if they are made from a fact that the children write, read that inside a memo"
+                )
+
+    async def _check_room(self, count: int) -> None:
         count += sum(len(spawn.specs) for spawn in self.unsent.values())
         if sum((await self._task.state()).counts.values()) + count > MAX_STEPS:
             raise InvalidPlan(f"the task would have more steps than the limit of {MAX_STEPS:,}")
@@ -171,6 +198,9 @@ class Children:
             elif row.skipped_for != "when":
                 errors[name] = row.error or row.status
                 has_failed |= row.status == "failed" and not row.allow_failure
+        self.shown += (
+            [entry.winner] if entry.winner else [ids[name] for name in ids if name in results or name in errors]
+        )
         return Outcome(
             "succeeded" if (results if until == "first" else not has_failed) else "failed", results, {}, errors
         )

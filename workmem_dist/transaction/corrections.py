@@ -91,5 +91,7 @@ async def _followers(task: TaskStore, relied: set[str]) -> set[str]:
 
 
 async def _in_plan_order(task: TaskStore, ids: Iterable[str]) -> list[str]:
+    """Without those that were withdrawn, which do not run again."""
     steps = await task.steps.get(ids)
-    return sorted(steps, key=lambda step_id: steps[step_id].place)
+    kept = (id for id, step in steps.items() if not (step.dropped and step.status == "skipped"))
+    return sorted(kept, key=lambda step_id: steps[step_id].place)

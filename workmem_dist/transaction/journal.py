@@ -100,6 +100,12 @@ class Journal:
         """As this attempt found it."""
         return (await self._entries()).get((kind, key))
 
+    async def entries_like(self, kind: EntryKind, key: str) -> dict[str, JournalEntry]:
+        """Those whose keys differ from this one only after the last colon, in order."""
+        stem = key.rpartition(":")[0]
+        entries = (await self._entries()).items()
+        return {name: entry for (of, name), entry in entries if of == kind and name.rpartition(":")[0] == stem}
+
     def next_key(self, what: str) -> str:
         """Counted within its memo or effect, as those are skipped by a replay and run side by side in any order."""
         return self.count(f"{self._name_of_work()}\n{what}")

@@ -25,7 +25,7 @@ class Waits:
             if not await journal.entry("answer", key) and await journal.entry("answer", in_format_1):
                 key = in_format_1
         else:
-            key = digest(key)
+            key = await self._key_of_question(key)
         entry = await journal.entry("answer", key)
         if entry is None:
             await journal.park(Wait("answer", key, encoded, timeout), "waits for an answer")
@@ -51,6 +51,12 @@ class Waits:
             entries = reversed((await self._task.journals.read(self._by.step)).items())
             last = itertools.takewhile(lambda item: item[0][0] == "message" and item[1].empty, entries)
             await self._task.journals.drop(self._by, "message", [key for (_, key), _ in last][::-1])
+
+    async def _key_of_question(self, name: str) -> str:
+        """An answer holds for every use of the name, but a timeout only for the call that waited."""
+        own = f"{digest(name)}:{digest(self._journal.next_key(f'ask {name}'))}"
+        uses = await self._journal.entries_like("answer", own)
+        return own if own in uses else next((key for key, entry in uses.items() if not entry.empty), own)
 
     async def _look(self, wait: Wait) -> JournalEntry | int:
         """The entry if the wait is over, or else the milliseconds to its deadline."""

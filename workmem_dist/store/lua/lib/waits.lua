@@ -33,7 +33,7 @@ function Waits.park(task, id, step, wait)
     wait.ticket = padded(Tasks.tick(task))
     Links.add(task, $Index.receiver, wait.name, wait.ticket, id)
   end
-  Events.emit_detailed(task, 'step.waiting', wait.question or 'null', 'step', id, 'for', wait.kind)
+  Events.emit_detailed(task, 'step.waiting', wait.question or 'null', 'step', id, 'for', wait.kind, 'name', wait.name or '')
 end
 
 -- Undoes `park`, but for the timer and the status.
