@@ -17,7 +17,7 @@ from chaos.sabotage import PATCHES, copy_without
 from rig.machine import MissingProgram
 from rig.servers import server_program
 
-TASKS_AT_ONCE = {"single": 48, "sentinel": 16, "cluster": 16}
+TASKS_AT_ONCE = {"single": 64, "sentinel": 16, "cluster": 16}
 # A step costs least on one server, so beside it the others stop at these shares of the steps and of the faults.
 STEP_SHARE, FAULT_SHARE = 0.02, 0.1
 PROGRESS_SECONDS = 30

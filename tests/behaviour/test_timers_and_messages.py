@@ -129,3 +129,20 @@ async def test_free_retries_cost_nothing_until_they_add_up_to_the_timeout(memory
 def test_a_free_retry_that_names_no_time_does_not_spin():
     retries = Retry("busy", free=True), Retry(0, free=True), Retry("busy"), Retry("busy", after=3)
     assert [retry.after for retry in retries] == [1, 0, 0, 3]
+
+
+async def test_a_key_that_timed_out_is_asked_again_and_its_answer_then_holds(memory):
+    async def agent(claim):
+        return [await claim.ask("Go?", key="go", timeout=timeout, default="nobody") for timeout in (0, None, None)]
+
+    task = await memory.create_task("Goal", [Step("a")])
+    async with running(crew_of(agent).work(memory)):
+        await until(task, "step.waiting", count=2)
+        await task.answer("a", "yes")
+        assert (await task.wait(30)).results == {"a": ["nobody", "yes", "yes"]}
+
+
+async def test_the_event_of_a_wait_names_its_message(memory):
+    task = await memory.create_task("Goal", [Step("a")])
+    await parks((await claimed(memory)).receive("paid"))
+    assert [each.data["name"] for each in await history(task) if each.type == "step.waiting"] == ["paid"]

@@ -119,7 +119,11 @@ def _show_workers(members: list[Member]) -> None:
 
 def event_line(event: Event) -> str:
     has_no_question = event.type == "step.waiting" and event.data.get("detail") == "null"
-    details = (f"{name}={value}" for name, value in event.data.items() if not (has_no_question and name == "detail"))
+    details = (
+        f"{name}={value}"
+        for name, value in event.data.items()
+        if not (has_no_question and name == "detail") and (value or name != "name")
+    )
     return "  ".join(filter(None, (clock(event.at), event.task_id, event.type, event.step_id, *details)))
 
 

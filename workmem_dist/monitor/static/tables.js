@@ -82,7 +82,7 @@ export function eventsTab(page) {
       button(clock(event.at), () => page.goTo(first + place + 1), { class: "link", "data-key": event.id, title: "Show the task as of this event" }),
       event.type,
       page.plan.has(event.step_id) ? stepLink(page, event.step_id, event.id) : event.step_id, // A message may come before its step.
-      h("span", { class: "muted clamp" }, Object.entries(event.data).filter(([name, value]) => !(event.type === "step.waiting" && name === "detail" && value === "null")).map(([name, value]) => `${name}=${value}`).join("  ")),
+      h("span", { class: "muted clamp" }, Object.entries(event.data).filter(([name, value]) => !(event.type === "step.waiting" && (name === "detail" ? value === "null" : !value))).map(([name, value]) => `${name}=${value}`).join("  ")),
     ]);
     fill(element, table(["Time", "Event", "Step", "Fields"], rows.reverse()), first > 0 && empty("Move the slider back for earlier events."));
   }
