@@ -179,6 +179,7 @@ async def test_steps_are_folded_once_the_step_that_needed_them_ends(memory):
     assert (await folded(memory, task))[0].startswith("32 steps (s0..s31)")
 
 
+@pytest.mark.heavy
 async def test_a_batch_is_gathered_from_among_many_steps_that_are_still_needed(memory):
     needed = [f"s{n}" for n in range(360) if n % 10]
     task = await finished(memory, 360, Step("report", role="writer", after=needed))
@@ -194,6 +195,7 @@ def results(numbers):
     return [f"result:s{n}" for n in numbers]
 
 
+@pytest.mark.heavy
 async def test_a_redone_step_leaves_its_digest_and_those_above(memory):
     task = await finished(memory, 288, result=lambda n: "wrong" if n in (3, 40) else "fine")
     await sweep(task)

@@ -132,6 +132,7 @@ async def test_a_changed_result_reaches_a_step_that_read_it_without_depending_on
         assert (await task.wait(30)).results == {"a": 2, "b": 2}
 
 
+@pytest.mark.heavy
 async def test_a_correction_larger_than_one_batch(memory):
     async def agent(claim):
         await claim.increment("total", await claim.get("rate"))

@@ -32,6 +32,7 @@ async def memory(request, url, namespace):
 
 async def agent(claim):
     await claim.once("mail", str)
+    await claim.emit("Hello")
     await claim.context(2000)
     await claim.increment("n")
     return [await claim.inputs(), len(await claim.get("large", ""))]
@@ -48,6 +49,7 @@ async def half_done(memory):
     claim = await claimed(memory)
     await claim.increment("n")
     await claim.note("A note")
+    await claim.emit("Hello")
     await claim.context(2000)
     await claim.once("pay", lambda key: "paid")
     await claim.complete("result")

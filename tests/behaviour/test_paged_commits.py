@@ -155,7 +155,8 @@ async def test_as_many_facts_as_the_limit_land(memory, task):
 
 
 @pytest.mark.timeout(400)  # fakeredis is slow at 6,000 calls
-@pytest.mark.parametrize("increments", [900, pytest.param(3000, marks=pytest.mark.heavy)])
+@pytest.mark.heavy
+@pytest.mark.parametrize("increments", [900, 3000])
 async def test_a_redo_among_many_increments_sees_those_before_it(memory, task, increments):
     async def add():
         for _ in range(increments):

@@ -36,6 +36,7 @@ async def loop(thread, model, tools):
 
 
 @pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.heavy
 async def test_sixty_turns_with_five_deaths_and_two_questions_repeat_only_what_was_in_flight(memory, task, format):
     turns = [[("read_file", {"n": n}), ("approve" if n in (20, 45) else "tick", {"n": n})] for n in range(60)]
     model, deaths, reads = Sender(format, then_done(*turns)), set(random.Random(format).sample(range(60), 5)), []
