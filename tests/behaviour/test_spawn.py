@@ -241,3 +241,23 @@ async def test_a_correction_does_not_list_a_withdrawn_child(memory):
         await task.correct("names", ["q"])
         await task.wait(30)
     assert (await task.correct("unit", 2, dry_run=True)).relied == ["lead/q"]
+
+
+async def test_a_note_in_other_words_replaces_only_the_children_that_come_after_the_change(memory):
+    runs = Counter()
+
+    async def agent(claim):
+        if claim.step.id != "lead":
+            runs[claim.step.id] += 1
+            return claim.step.input and await claim.get(claim.step.input)
+        await claim.note(f"Worded anew in run {claim.attempt}", shared=True)
+        found = await claim.spawn([Step("steady"), Step("reads", input="size")])
+        await claim.note(f"The size is {found.results['reads']}", shared=True)
+        await claim.spawn([Step("writes")])
+
+    task = await memory.create_task("Goal", [Step("lead")], facts={"size": 1})
+    async with running(crew_of(agent).work(memory)):
+        await task.wait(30)
+        await task.correct("size", 2)
+        await task.wait(30)
+    assert runs == {"lead/steady": 1, "lead/reads": 2, "lead/writes": 2}

@@ -14,6 +14,7 @@ from workmem_dist.model.plan import MAX_STEPS, Step, check_plan
 from workmem_dist.model.records import ENDED, Outcome
 from workmem_dist.store import plan_rows
 from workmem_dist.store.advance import Grant
+from workmem_dist.store.schema.constants import NEVER
 from workmem_dist.store.schema.requests import Edit, Page
 from workmem_dist.store.schema.rows import JournalEntry, SpecRow, StepRow, Wait
 from workmem_dist.store.spawn_rows import SpawnChange, add_spawns
@@ -90,8 +91,8 @@ class Children:
             )
         stored = await steps.specs(rows)
         fresh = {id: spec for id, spec in specs.items() if id not in rows}
-        # The same notes have other numbers in each run.
-        same = {id for id in rows if replace(specs[id], briefing=stored[id].briefing) == stored[id]}
+        has_news = own.changed_from is not None and own.changed_from < (own.serial or NEVER)
+        same = {id for id in rows if _is_same(specs[id], stored[id], has_news)}
         changed = {id: specs[id] for id, row in rows.items() if id not in same or row.dropped}
         places = {id: rows[id].place for id in changed}
         chunks |= self._chunks
@@ -204,3 +205,9 @@ class Children:
         return Outcome(
             "succeeded" if (results if until == "first" else not has_failed) else "failed", results, {}, errors
         )
+
+
+def _is_same(new: SpecRow, old: SpecRow, has_news: bool) -> bool:
+    """The same notes have other numbers in each run, and without news, other words say the same."""
+    mark = new.briefing_digest if has_news else old.briefing_digest
+    return replace(new, briefing=old.briefing, briefing_digest=mark) == old

@@ -183,6 +183,7 @@ class StepRow(Struct, omit_defaults=True, gc=False):
     spawned: Spawned | None = None
     stopped: str | None = None  # why, if it is a child that was cancelled
     has_children: bool = False
+    changed_from: int | None = None  # the first place of a change that its children are yet to hear of
     reopened_children: int = 0  # those among `pending`
     places: tuple[int, ...] = ()  # where it stood at its spawns; see lua/lib/places.lua
     places_round: int = 0  # the round that is going through them

@@ -63,7 +63,7 @@ local function release_one(task, parent_id, parent, id, is_spawner)
   local minds = not (is_spawner and child.dirty and parent.spawned.round ~= child.round)
   if minds and (child.basis or child.standing) then Ordering.keep_behind(task, id, child, Ordering.floor_of(parent), is_spawner) end
   if minds and child.basis and parent.changed > child.basis and not Steps.ENDED[child.status] then
-    (is_spawner and Reopening.correct or Reopening.invalidate)(task, id, child)
+    if is_spawner then Reopening.correct(task, id, child, Ordering.floor_of(parent)) else Reopening.invalidate(task, id, child) end
   end
   if not child.pending and child.status == 'blocked' then decide(task, id, child) end
 end

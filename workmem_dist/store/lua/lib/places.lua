@@ -33,6 +33,13 @@ end
 function Places.mark(task, step)
   step.read_place, step.places_round = step.read_place or step.serial or Tasks.tick(task), step.round
   add(step, step.read_place)
+  step.changed_from = step.changed_from and math.max(step.changed_from, step.read_place)
+end
+
+-- A spawner's notes may be worded anew in each run. They are news only to children that stand behind a real change:
+-- replacing earlier ones would redo the steps between, and with them the change, for ever.
+function Places.note_change(step, at)
+  if step.has_children then step.changed_from = sooner(step.changed_from, at) end
 end
 
 -- A spawn has closed, and the step goes on with its children's work in view.
@@ -46,6 +53,7 @@ end
 
 -- The step has ended, so places that this round did not come to are no longer its own.
 function Places.trim(step)
+  step.changed_from = nil
   while step.places[1] and step.places[#step.places] > (step.passed or 0) do table.remove(step.places) end
   step.places = step.places[1] and step.places or nil
 end

@@ -73,7 +73,10 @@ end
 
 -- What an 'effect' or a 'note' rests on stays on record whatever becomes of the attempt.
 function Reads.pin(task, id, step, reads, what)
-  if Reads.first_void(task, step, reads) then Steps.edit(task, id).overtaken = true end
+  if Reads.first_void(task, step, reads) then
+    Steps.edit(task, id).overtaken = true
+    Places.note_change(step, step.passed or 0)
+  end
   local holder = what == 'note' and held_by_notes(step) or '0'
   if step.passed then holder = holder .. 'p' .. string.format('%.0f', step.passed) end
   for _, read in ipairs(reads or NONE) do call('ZADD', task.key.links, '0', link_of(read, holder, id)) end
@@ -92,9 +95,10 @@ function Reads.invalidate_readers(task, job)
     if tonumber(version) < job.version and (place or step.serial or step.floor or $NEVER) > job.serial and (is_pinned or tonumber(holder)) then
       -- A running step's own reads are checked when it commits, but not those that an earlier attempt pinned.
       if step.status ~= 'running' then
-        Reopening.correct(task, id, Steps.edit(task, id))
+        Reopening.correct(task, id, Steps.edit(task, id), job.serial)
       elseif is_pinned then
         Steps.edit(task, id).overtaken = true
+        Places.note_change(step, job.serial)
       end
       -- Only once for notes, which are gone now. Else two steps that acted on each other's would redo each other for ever.
       if holder == '0' and job.key:sub(1, #$NOTES) == $NOTES then Links.remove(task, $Index.reader, job.key, link) end

@@ -34,6 +34,7 @@ function Reopening.invalidate(task, id, step, keeps_notes)
   Reopening.block(task, id, step)
   step.dirty, step.must_ask, step.overtaken = true, step.effects and true, nil
   step.keeps_notes, step.carry = keeps_notes, nil
+  Places.note_change(step, 0)
   if step.attempts and not keeps_notes then Notes.outdate(task, id, step) end
   tally(step, 'round', 1)
 end
@@ -45,10 +46,13 @@ end
 
 -- Something that the step read has turned out wrong. It may keep the memos from before that read, unless it had ended.
 -- A spawner always may, as a new plan would replace its children.
-function Reopening.correct(task, id, step)
+-- `at` is where the change stands in the order of commits, unless that is on record already.
+function Reopening.correct(task, id, step, at)
+  local changed_from = step.changed_from
   local carry = step.entries and (step.places or not (step.standing or Steps.ENDED[step.status])) and (step.carry or step.round or 0)
   Reopening.redo(task, id, step)
-  step.carry = carry or nil
+  step.carry, step.changed_from = carry or nil, changed_from
+  Places.note_change(step, at)
 end
 
 function Reopening.restore(task, id, step)
