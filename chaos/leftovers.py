@@ -40,6 +40,7 @@ async def _lasting(find: Callable[[], Awaitable[list[T]]]) -> list[T]:
 
     with suppress(TimeoutError):
         await until("keys to go", is_clean)
+        return []  # Another look could catch a limit while its keys go.
     return await find()
 
 
